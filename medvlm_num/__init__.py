@@ -1,0 +1,19 @@
+"""Measure things on CT with a vision-language model whose numbers are numbers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from medvlm_num.measuring import Measurer
+    from medvlm_num.text import find_measurements
+
+__all__ = ["Measurer", "find_measurements"]
+
+# Loaded on first use, so that reading text or finding a bundle does not import torch.
+_HOMES = {"Measurer": "medvlm_num.measuring", "find_measurements": "medvlm_num.text"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

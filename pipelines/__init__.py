@@ -1,0 +1,1 @@
+"""The `medvlm` command and whole jobs."""

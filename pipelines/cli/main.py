@@ -1,0 +1,62 @@
+"""Choose the subcommand, and turn unusable input into one line and exit code 2."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+# Each is a module beside this one, with `add_arguments(parser)` and `run(args) -> exit code`.
+COMMANDS = {
+    "demo": "make phantom DICOM studies, measure them and write the review page",
+    "studies": "list studies and series, and which would be used",
+    "measure": "measure a lesion, answer a question, or check a report or an earlier scan",
+    "batch": "measure many studies into CSV, DICOM SR and a review page",
+    "response": "give the RECIST 1.1 target response per patient and date",
+    "grounding": "make, answer or score MedSeq-format tasks",
+    "data": "make training records from masks, annotations or questions and answers",
+    "bundle": "print a shipped bundle's folder, or copy it",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def _attach_negative_points(argv: Sequence[str]) -> list[str]:
+    """Join `--lps -12,5,3` into one word: argparse would take the point for an option."""
+    words: list[str] = []
+    for word in argv:
+        if words and words[-1].startswith("--") and "=" not in words[-1] and re.match(r"-\.?\d", word):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run `medvlm`. Exit codes: 0 done, 1 some studies failed, 2 unusable input."""
+    words = _attach_negative_points(sys.argv[1:] if argv is None else argv)
+    parser = _Parser(prog="medvlm", description="Measure things on CT. Research software, not a medical device.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # Only the chosen command is imported, which keeps start-up short.
+            command = import_module(f"pipelines.cli.{name}")
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
+    args = parser.parse_args(words)
+
+    from dicom_tools import InputError
+
+    try:
+        return args.run(args)
+    except (InputError, OSError) as error:
+        print(f"medvlm: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
