@@ -1,0 +1,21 @@
+"""Text in and out: measurements in reports, numbers in prompts, and users' tables. Imports no torch."""
+
+from medvlm_num.text.measurements import Mention, find_measurements
+from medvlm_num.text.numbers import NUM, join_numbers, split_numbers
+from medvlm_num.text.reports import read_report, read_reports, report_key
+from medvlm_num.text.tables import Row, Table, read_table, write_table
+
+__all__ = [
+    "NUM",
+    "Mention",
+    "Row",
+    "Table",
+    "find_measurements",
+    "join_numbers",
+    "read_report",
+    "read_reports",
+    "read_table",
+    "report_key",
+    "split_numbers",
+    "write_table",
+]

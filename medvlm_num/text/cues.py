@@ -1,0 +1,183 @@
+"""What the words next to a quantity say of it: when it was measured, how exactly, and whether it is a finding.
+
+Phrases come in lower case with single spaces. A pattern runs only if one of its key words is there.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from enum import IntEnum, auto
+
+
+class Cue(IntEnum):
+    """A thing that the words before or after a quantity can say."""
+
+    EARLIER = auto()  # "previously 8 mm", "8 mm on the prior study"
+    COMPARED = auto()  # "versus 8 mm": earlier, if another size came first
+    DATED = auto()
+    FROM = auto()
+    NOW = auto()
+    CHANGED = auto()
+    CHANGED_TO = auto()
+    RANGING = auto()
+    RESOLVED = auto()
+    NO_FINDING = auto()  # A scan setting or a normal limit.
+    DOSE = auto()
+    DISTANCE = auto()
+    DIFFERENCE = auto()
+    NEGATED = auto()
+
+
+_STUDY = r"(?:study|studies|exam\w*|scan|ct|mri?|pet|imaging|ultrasound|report|measurement)"
+_DATE = (
+    r"(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}/(?:19|20)\d\d|(?:19|20)\d\d\b|xxxx"
+    r"|(?:\d{1,2} )?(?:jan|feb|mar(?:ch|\b)|apr|may\b|jun[e ]|jul|aug\b|august|sep(?:\b|tem)|oct[o ]|nov[e ]|dec[e ]))"
+)
+_THEN = (
+    r"(?:(?:on|in|at) (?:the |a |an |his |her )?(?:most recent )?(?:prior|previous|last|earlier|baseline|initial"
+    r"|comparison|preceding|outside)\b(?! (?:\w+ )?(?:site|surg|resect|biops|follow|tumou?r|oper|radia))"
+    r"|last (?:year|month|time)|(?:\w+[ -]){1,2}(?:days?|weeks?|months?|years?) (?:ago|earlier|before|prior|previously))"
+)
+_THEN_WORDS = "prior previous previously last earlier baseline initial comparison preceding outside ago before "
+_MEASURED = r"(?:measur(?:ed|ing)|was|were|reported|(?:size|diameter|measurement|value)s?(?: of| was)?)"
+_ROUGHLY = r"(?:[ :,=~<>≈(]|approx\w*\.?|about|around|up to|only|just|at|as|to be|less than|an?\b){0,12}+$"
+_CHANGE_WORDS = (
+    "increase increased increasing increases decrease decreased decreasing decreases enlarged enlarging enlargement "
+    "grown grew growing growth shrunk shrank shrunken shrinkage reduced reduction regressed regression progressed "
+    "progression diminished changed expanded improved dropped smaller larger"
+)
+_CHANGED = rf"\b(?:{_CHANGE_WORDS.replace(' ', '|')})\b"
+_SETTING_WORDS = (
+    "slice slices section sections collimation reconstruction reconstructions intervals increments cuts images "
+    "reformats reformations mip mips slab voxel voxels pixel pixels isotropic fov"
+)
+_DRUG_WORDS = (
+    "contrast omnipaque isovue optiray visipaque ultravist iohexol iopamidol iopromide iodixanol iomeron gadolinium "
+    "saline lidocaine marcaine bupivacaine xylocaine dye barium bolus gastrografin lipiodol solution syringe oxygen "
+    "crystalloid injected injection administered administration infused infusion instilled dose received given"
+)
+_DRUG = rf"\b(?:{_DRUG_WORDS.replace(' ', '|')})\b"
+_DIRECTIONS = "proximal distal superior inferior anterior posterior lateral medial cranial caudal cephalad deep"
+
+# Each rule is a cue, the words of which at least one must be present, and a pattern.
+_RULES_BEFORE = (
+    (
+        Cue.EARLIER,
+        "previously formerly prior previous prev earlier before initially originally baseline auparavant previamente "
+        "zuvor contre",
+        r"\b(?:previously|formerly|prior|previous|prev\.?|earlier|before|initially|originally|baseline|auparavant"
+        rf"|previamente|zuvor|contre)(?: {_STUDY})?(?:,? (?:it |this |they |which )?(?:had )?{_MEASURED})?{_ROUGHLY}",
+    ),
+    (
+        Cue.EARLIER,
+        "measured was were showed demonstrated revealed been used",
+        rf"(?:(?:^(?:previously|formerly|initially|originally)(?! \w+(?:ed|en)\b)|(?<!than )\b{_THEN})"
+        r"(?:[^,;]{0,30},)?[^,;]{0,50}\b(?:measured|was|were)"
+        rf"|(?<!to the )(?<!with the )\b(?:prior|previous|earlier|baseline) {_STUDY}[^,;]{{0,24}}"
+        rf" (?:showed|demonstrated|revealed|measured)|\bhad been|\bhad measured|\bused to (?:be|measure)){_ROUGHLY}",
+    ),
+    (Cue.EARLIER, "up down", rf"\b(?:up|down) from{_ROUGHLY}"),
+    (
+        Cue.COMPARED,
+        "from compared comparison versus vs was",
+        r"(?:\bfrom|\b(?:compared|comparison) (?:to|with)|\bversus|\bvs\.?|(?:^|[(,;] ?)(?:it |which )?was)"
+        rf"(?: (?:an? |the |its )?(?:prior|previous|initial|baseline) \w+(?: of)?)?{_ROUGHLY}",
+    ),
+    (Cue.FROM, "from", rf"\bfrom(?: an? (?:\w+ )?(?:size|diameter) of)?{_ROUGHLY}"),
+    (Cue.NOW, "now currently today presently", r"\b(?:now|currently|today|presently)\b[^,;]{0,40}$"),
+    (Cue.NOW, "current present", rf"\b(?:current|present) {_STUDY}\b[^;]{{0,40}}$"),
+    (Cue.CHANGED, _CHANGE_WORDS, ""),
+    (Cue.CHANGED_TO, _CHANGE_WORDS, rf"{_CHANGED}(?: \w+){{0,3}},? (?:to(?: measure)?|measuring){_ROUGHLY}"),
+    (Cue.DIFFERENCE, _CHANGE_WORDS, rf"{_CHANGED} (?:in \w+ )?by{_ROUGHLY}|\b(?:..crease|growth) of{_ROUGHLY}"),
+    (Cue.RANGING, "range ranges ranged ranging vary varies varied varying between measuring measure extending", ""),
+    (
+        Cue.NO_FINDING,
+        "slice section collimation view fov voxel pixel bar bars window ww wl loss output",
+        r"\b(?:(?:slice|section) (?:thickness|width|spacing|interval)|collimation|field of view|fov|(?:voxel|pixel) size"
+        r"|scale bars?|bar(?= ?[=:])|window (?:width|level|cent\w+)|w[wl]|blood loss|urine output)"
+        rf"(?: of| was| is)?{_ROUGHLY}",
+    ),
+    (
+        Cue.NO_FINDING,
+        "normal normally nl n reference ref limit limits",
+        r"(?:(?:[(\[]|; ?|, (?=normal ?[<:≤]))(?:normal(?:ly)?|nl|n(?= ?[<:])|reference|ref\.?)"
+        r"(?: (?:values?|range|limit|size|diameter))?|\b(?:upper|lower) limits?(?: of normal)?(?! at)"
+        r"|\bnormal (?:values?|range|limit))(?: is| of| being)?"
+        rf"(?:[ :,]*(?:[≤≥]|below|under|above|over|(?:greater|more) than))?{_ROUGHLY}",
+    ),
+    (Cue.DOSE, _DRUG_WORDS + " mg mgi g", rf"(?:{_DRUG}[^;]{{0,24}}|gi? ?/)$"),
+    (Cue.DISTANCE, "distance depth margin", rf"\b(?:distance|at a depth) of{_ROUGHLY}"),
+    (Cue.NEGATED, "no without none", r"\b(?:no|without|none)\b(?! (?:\w+ ){0,2}(?:change|growth|increase))[^,;(]*$"),
+)
+_RULES_AFTER = (
+    (
+        Cue.EARLIER,
+        _THEN_WORDS + "formerly initially originally",
+        r"^[ (]*(?:in (?:\w+[ -]){0,2}(?:size|diameter|dimension|axis) )?(?:\([^()]*\) )?(?:(?:when )?measured )?"
+        rf"(?:(?<!\()(?:previously|formerly|before|earlier|prior|initially|originally)(?:[,.;)]| and\b| to$| \(|\.?$)"
+        rf"|{_THEN}|(?:before|prior to) (?:treatment|therapy|chemo))",
+    ),
+    (Cue.DATED, "on in", rf"^(?:on|in) (?:the )?(?:{_STUDY} (?:of |from |dated )?)?{_DATE}"),
+    (
+        Cue.NOW,
+        "now currently today current present",
+        r"^(?:now|currently|today|[oi]n (?:the )?(?:current|present))\b(?! ?$)",
+    ),
+    (
+        Cue.RESOLVED,
+        "resolved longer disappeared resected removed",
+        r"\b(?:has|have|is|are) (?:\w+ )?(?:resolved|no longer|disappeared|been re)",
+    ),
+    (
+        Cue.NO_FINDING,
+        _SETTING_WORDS + " view bar",
+        r"^[ -]*(?:(?:thick|thin|axial|coronal|sagittal|contiguous|helical|ct|transverse)[ ,-]+){0,3}"
+        rf"(?:{_SETTING_WORDS.replace(' ', '|')}|field of view|scale bar)\b(?! ?#?\d)",
+    ),
+    (Cue.DOSE, _DRUG_WORDS, rf"^[^,;]{{0,40}}{_DRUG}"),
+    (
+        Cue.DISTANCE,
+        "above below from beyond away apart beneath behind past " + _DIRECTIONS,
+        r"^(?:(?:above|below|from(?! (?:the )?(?:prior|previous|anterior to|\d))|beyond|beneath|behind|past) (?!a?$)"
+        rf"|away|apart|(?:{_DIRECTIONS.replace(' ', '|')}) (?:to|of|from) (?!anterior|posterior|inferior))",
+    ),
+)
+_QUALIFIER = re.compile(
+    r"(?:(up to|at most)|([<≤]=?|\b(?:(?:less|smaller) than(?: or equal to)?|under|below))"
+    r"|((?<!-)[>≥]=?|\b(?:(?:more|greater|larger) than(?: or equal to)?|over|at least|exceeding))"
+    r"|([~∼≈]|\b(?:approx\w*\.?|about|around|roughly|nearly|almost|environ|unos|ca\.?)))$"
+)
+_QUALIFIERS = ("", "up to", "<", ">", "~")
+_NO_CUES: frozenset[Cue] = frozenset()
+
+Before = tuple[frozenset[Cue], str]
+After = frozenset[Cue]
+
+
+class _Rules:
+    def __init__(self, rules: Sequence[tuple[Cue, str, str]]) -> None:
+        self._by_word: dict[str, list[tuple[Cue, re.Pattern[str]]]] = {}
+        for cue, words, pattern in rules:
+            for word in words.split():
+                self._by_word.setdefault(word, []).append((cue, re.compile(pattern)))
+
+    def apply(self, phrase: str, words: Sequence[str]) -> frozenset[Cue]:
+        keys = self._by_word.keys() & words
+        if not keys:
+            return _NO_CUES
+        return frozenset(cue for key in keys for cue, pattern in self._by_word[key] if pattern.search(phrase))
+
+
+_BEFORE, _AFTER = _Rules(_RULES_BEFORE), _Rules(_RULES_AFTER)
+
+
+def cues_before(phrase: str, words: Sequence[str]) -> Before:
+    """Return the cues in the phrase that leads to a quantity, and its qualifier: "~", "<", ">", "up to" or ""."""
+    qualifier = _QUALIFIER.search(phrase, max(len(phrase) - 26, 0))
+    return _BEFORE.apply(phrase, words), _QUALIFIERS[qualifier.lastindex or 0] if qualifier else ""
+
+
+def cues_after(phrase: str, words: Sequence[str]) -> After:
+    """Return the cues in the phrase that follows a quantity."""
+    return _AFTER.apply(phrase, words)

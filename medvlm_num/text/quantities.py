@@ -1,0 +1,207 @@
+"""The grammar of numbers with units: lengths, areas, volumes and attenuation, alone or in groups.
+
+Every repeat in these patterns is bounded and each number is consumed once, so time is linear in the text.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+# Each character maps to one character, so that offsets hold in the original text.
+_FOLD = str.maketrans(
+    dict.fromkeys("\u200b\u2060\ufeff\u00a0\u200a", " ")
+    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2212\u00ad", "-")
+    | dict.fromkeys("×*∗✕✖⨯хХ", "x")
+    | {"²": "2", "³": "3", "İ": "i", "μ": "µ", "\u202f": "\u2009"}
+)
+_WORDS = dict(zip("one two three four five six seven eight nine ten eleven twelve".split(), range(1, 13), strict=True))
+_FRACTIONS = {"1/2": 0.5, "1/4": 0.25, "3/4": 0.75, "½": 0.5, "¼": 0.25, "¾": 0.75}
+_MM_PER = {"mm": 1.0, "mi": 1.0, "cm": 10.0, "ce": 10.0, "in": 25.4, "µm": 0.001}
+
+_S = r"\s{0,12}+"
+_FRACTION = r"(?:\d[ -])?(?:1/2|[13]/4)(?![\d/]|[.,]\d)|\d? ?[½¼¾]"
+_THOUSANDS = r"[1-9]\d{0,2}(?:[,\u2009]\d{3}){1,2}(?:\.\d{1,6})?"
+_DIGITS = rf"(?:{_FRACTION}|{_THOUSANDS}|\d{{1,7}}(?:[.,·]\d{{1,16}})?|\.\d{{1,6}})(?!\d)"
+_LENGTH = r"[mc]ms?|(?:mill?i|centi|mil[íi]|cent[íi])-?m[eèé]t(?:er|re|ro)s?|inch(?:es)?|µm"
+_BARE_INCH = r"in(?=\.? in\b|\. [a-z]| (?:long|wide|thick)\b|\)| ?x ?\d)"
+_HOUNSFIELD = r"h\.?u|uh|hounsfield(?: units?)?|unidades hounsfield|unités hounsfield"
+_UNIT = (
+    rf"(?:(?:square|sq\.?|cubic|cu\.?){_S}(?:{_LENGTH})"
+    rf"|(?:{_LENGTH})(?:\^?[23](?![.,]?\d)|\([23]\)| (?:squared|cubed))?|{_BARE_INCH}"
+    rf"|ccs?(?!{_S}(?:x|[mc]m\b))|mls?|millilit(?:er|re)s?|lit(?:er|re)s?|{_HOUNSFIELD})"
+    r"(?:(?![^\W\d_])|(?=x\s?[\d.])|(?![a-zà-ÿ]))"
+)
+# What turns a length or a volume into a pressure, a speed, a rate or an index.
+_OTHER_QUANTITY = (
+    rf"[\s./-]{{0,3}}(?:of |de )?(?:hg|h[2₂][o0]|mercury)\b| (?:of )?water(?![ -]\w)|-1\b(?![.,]\d| ?[mc]m)"
+    r"| ?(?:/|per ) ?(?:\d{1,2} ?)?(?:s|sec\w*|min\w*|h|hr|hour|d|day|week|mo|months?|y|yr|years?|kg|m2?|l|beat)\b"
+)
+_AXIS_NAME = (
+    r"ap|tr|tv|trv|cc|si|ml|rl|lr|[lwhdt]|trans\w*|antero-? ?posterior\w*|cranio-? ?caudal\w*|cephalo\w+|medio\w+"
+    r"|sag\w*|axial\w*|coronal\w*|longitudinal\w*|vertical\w*|horizontal\w*|length|width|height|depth|diameter"
+    r"|thickness|long|wide|high|deep|thick|tall|short"
+)
+_AXIS = rf"(?:{_S}(?:\([a-z .-]{{1,24}}\)|(?:in (?:the )?)?(?:{_AXIS_NAME})(?: (?:dimension|diameter|axis))?\b))?"
+_BY = rf"\.?{_AXIS}{_S}-?(?:x|by|por|sur|par|/)-?{_S}"
+_BEFORE_UNIT = rf"(?:{_S}(?:\([a-z]{{1,3}}\)|(?:ap|tv|cc)\b))?{_S}-?{_S}"
+_ITEM = rf"(?>{_DIGITS})(?:{_BEFORE_UNIT}(?>{_UNIT})(?!{_OTHER_QUANTITY})())?"  # The empty group marks a unit.
+_GROUP = re.compile(
+    r"(?=[\d.½¼¾])(?:(?<![a-z\d])(?<!\d\.)(?<![.)](?=\.))|(?<=[a-z]{4})(?=\d))"
+    rf"{_ITEM}(?:{_BY}{_ITEM}){{0,3}}+"
+    rf"|\b(?:(?:{'|'.join(_WORDS)})[ -](?={_LENGTH})(?>{_UNIT})(?!{_OTHER_QUANTITY})"
+    r"|(?:sub|infra)-? ?(?:centim[eé]t(?:er|re|ric|rique)s?|cm)\b"
+    rf"|(?:{_HOUNSFIELD})(?: values?| density)?(?: ?[=:] ?| of | was | is | )(?P<bare>[-+]?{_DIGITS})(?!{_S}(?:[mc]m|hu|%)))"
+)
+_PART = re.compile(rf"(?P<number>{_DIGITS}|^(?:{'|'.join(_WORDS)}))(?:(?P<gap>{_BEFORE_UNIT})(?P<unit>{_UNIT}))?")
+_RANGE = re.compile(rf"{_S}(?:-|~|—|to|à|a|bis|->|→|-to-){_S}[-+]?")
+_SPREAD = re.compile(rf"{_S}(?:±|\+/?-){_S}")
+_LIST = re.compile(rf",\s{{1,3}}|,?{_S}(?P<last>and|or|&|et|y|vs\.?|versus){_S}[-+]?")
+# A number that names something, or ends a level, date or time, does not share the unit of the next one.
+_NAMES_SOMETHING = re.compile(
+    r"(?:\b(?:images?|im|img|slices?|series|se|segments?|seg|fig|figures?|grade|type|stage|levels?|station|zone|case"
+    r"|patient|lesion|target|day|week|aged?|no|number|rads|ribs?|table|jan\w*|feb\w*|march|april|may|june|july"
+    r"|aug\w*|sept\w*|oct\w*|nov\w*|dec|december)[.:]? ?|# ?|\d[-/:.])$"
+)
+_MINUS = re.compile(r"(?:(?<![\w)])(?<!\d )(?<!hu )-|(?<=to)-|minus |negative |(?<=[(=:] )- |(?<=[(=:])- |(?<=of )- )$")
+
+
+class Numeral(NamedTuple):
+    """One written number with its own unit, if it has one. Offsets count from the start of its quantity."""
+
+    start: int
+    end: int
+    value: float
+    has_unit: bool
+
+
+class Quantity(NamedTuple):
+    """One to four numbers that belong together, such as "1.2 x 0.8 cm".
+
+    Attributes:
+        values: In `unit`, which is "mm", "mm2", "mm3" or "HU".
+        link: How the quantity shares the unit of the next one: "range", "list", "spread" (5 ± 2 mm), or "".
+    """
+
+    start: int
+    end: int
+    values: tuple[float, ...]
+    unit: str
+    numerals: tuple[Numeral, ...]
+    link: str = ""
+
+
+def fold(text: str) -> str:
+    """Lower the case and unify spaces, dashes and multiplication signs, keeping every offset."""
+    return text.translate(_FOLD).lower()
+
+
+def find_quantities(folded: str) -> Iterator[Quantity]:
+    """Yield in order the quantities in text that `fold` has prepared."""
+    bare: deque[re.Match[str]] = deque(maxlen=12)
+    for match in _GROUP.finditer(folded):
+        if match.lastindex is None and match[0][0] < "a":
+            bare.append(match)
+            continue
+        start, end = match.span()
+        if match.lastgroup == "bare":
+            start = match.start("bare")
+            value = _number(match["bare"].lstrip("+-")) * (-1 if folded[start] == "-" else 1)
+            yield Quantity(start, end, (value,), "HU", (Numeral(0, end - start, value, False),))
+        elif parsed := _parse(match[0]):
+            length, values, unit, numerals, last_unit = parsed
+            quantity = Quantity(start, start + length, values, unit, numerals)
+            if bare:
+                yield from _sharing_unit(folded, bare, quantity, last_unit)
+            yield _signed(folded, quantity) if unit == "HU" else quantity
+        bare.clear()
+
+
+def _number(written: str, *, comma_is_decimal: bool = False) -> float:
+    if written in _WORDS:
+        return _WORDS[written]
+    for fraction, value in _FRACTIONS.items():
+        if written.endswith(fraction):
+            return int(written.removesuffix(fraction).strip(" -") or 0) + value
+    if re.fullmatch(_THOUSANDS, written) and not (comma_is_decimal and re.fullmatch(r"\d+,\d+", written)):
+        written = re.sub("[,\u2009]", "", written)
+    return float(written.replace(",", ".").replace("·", "."))
+
+
+@lru_cache(maxsize=256)
+def _unit(written: str) -> tuple[float, int]:
+    """Return the size in mm of the unit's side, and its power: 0 for attenuation."""
+    if re.fullmatch(_HOUNSFIELD, written):
+        return 1.0, 0
+    if re.match("cc|ml|millil|lit", written):
+        return (100.0 if written.startswith("lit") else 10.0), 3
+    power = 2 if re.search("sq|2", written) else 3 if re.search("cu|3", written) else 1
+    return _MM_PER[re.sub(r"^(?:square|sq|cubic|cu)\W*", "", written)[:2]], power
+
+
+@lru_cache(maxsize=2**14)
+def _parse(group: str, shared_unit: str = "") -> tuple[int, tuple[float, ...], str, tuple[Numeral, ...], str] | None:
+    """Return a group's length in characters, its values, their unit, its numerals and its last unit as written."""
+    if group.startswith(("sub", "infra")):
+        return len(group), (10.0,), "mm", (), "cm"
+    parts = list(_PART.finditer(group))
+    while not shared_unit and parts and not parts[-1]["unit"] and "x" not in group[: parts[-1].start()]:
+        parts.pop()  # "5 mm/3" and "5 mm by 2015" end at the unit.
+    written_units = [part["unit"] for part in parts if part["unit"]]
+    last_unit = unit = written_units[-1] if written_units else shared_unit
+    if not unit:
+        return None
+    power = _unit(unit)[1]
+    if len(parts) > 1 and (len(written_units) < len(parts) or _unit(written_units[0])[1] == 1):
+        if power == 0 or unit.startswith(("ml", "cc", "lit", "millil")):
+            power = 1 if len(written_units) > 1 else power  # In "3 cm x 4 CC" the last word is an axis.
+        else:
+            power = 1  # The power in "4 x 5 x 6 cm3" belongs to the product.
+    numerals: list[Numeral] = []
+    for part in reversed(parts):
+        unit = part["unit"] or unit
+        side_mm = _unit(unit)[0]
+        value = _number(part["number"], comma_is_decimal=power == 1 and side_mm > 1) * side_mm**power
+        numerals.insert(0, Numeral(part.start(), part.end(), round(value, 9), bool(part["unit"])))
+    values = tuple(numeral.value for numeral in numerals)
+    return parts[-1].end(), values, ("HU", "mm", "mm2", "mm3")[power], tuple(numerals), last_unit
+
+
+def _signed(folded: str, quantity: Quantity) -> Quantity:
+    """Take in the minus sign before an attenuation."""
+    minus = _MINUS.search(folded, max(quantity.start - 9, 0), quantity.start)
+    if not minus or len(quantity.values) > 1:
+        return quantity
+    numeral = Numeral(0, quantity.end - minus.start(), -quantity.values[0], quantity.numerals[0].has_unit)
+    return quantity._replace(start=minus.start(), values=(numeral.value,), numerals=(numeral,))
+
+
+def _sharing_unit(folded: str, bare: Sequence[re.Match[str]], last: Quantity, unit: str) -> list[Quantity]:
+    """Return the numbers just before `last` that take its unit, as in "2-3 mm" and "2, 4 and 7 mm"."""
+    found: list[Quantity] = []
+    start, closed_list = last.start, False
+    for match in reversed(bare):
+        gap = folded[match.end() : start]
+        if len(gap) > 16:
+            break
+        if listed := _LIST.fullmatch(gap):
+            link, closed_list = "list", closed_list or bool(listed["last"])
+        elif _RANGE.fullmatch(gap) and not (found and found[0].link == "range"):
+            link = "range"
+        elif _SPREAD.fullmatch(gap):
+            link = "spread"
+        else:
+            break
+        start = match.start()
+        parsed = _parse(match[0], unit)
+        if not parsed or len(parsed[1]) != len(last.values) or re.fullmatch(r"(?:19|20)\d\d|.*/.*/.*", match[0]):
+            break
+        if _NAMES_SOMETHING.search(folded, max(start - 12, 0), start) and gap != "-":
+            break
+        quantity = Quantity(start, match.end(), parsed[1], parsed[2], parsed[3], link)
+        found.insert(0, _signed(folded, quantity) if last.unit == "HU" else quantity)
+    # One comma and no "and" is a pause, not a list.
+    return [] if len(found) == 1 and found[0].link == "list" and not closed_list else found
