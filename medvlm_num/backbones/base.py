@@ -1,0 +1,86 @@
+"""What the model asks of a backbone."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+from transformers import Cache, DynamicCache, LlamaModel
+
+from medvlm_num.prompt import Prompt
+
+# transformers renamed this argument within the versions that we support.
+CACHE_ARGUMENT = "cache" if "cache" in inspect.signature(LlamaModel.forward).parameters else "past_key_values"
+
+
+@dataclass
+class Embedded:
+    """A batch as the decoder will read it, before numbers are encoded.
+
+    Attributes:
+        embeddings: [batch, length, width]: text and slice tokens, merged.
+        slice_index: [batch, length]: the slice that a token shows, from 0, or -1 for text.
+        focus: Per prompt, the logits [slices, size, size] of the encoder's attention map, if it has one.
+        extras: Whatever else the backbone's own `place` and `decode` need.
+    """
+
+    embeddings: Tensor
+    slice_index: Tensor
+    focus: list[Tensor] | None = None
+    extras: dict[str, Any] = field(default_factory=dict)
+
+
+class Backbone(nn.Module, ABC):
+    """A vision-language model, cut where RNE and MODIX step in.
+
+    Attributes:
+        width: The decoder's hidden size.
+        num_id: The token `[NUM]`.
+        end_id: The token that ends an answer. It also pads.
+    """
+
+    width: int
+    num_id: int
+    end_id: int
+
+    @abstractmethod
+    def prompt_ids(self, text: str, prompt: Prompt) -> list[int]:
+        """Tokenise a question, with placeholders for the prompt's images, up to where the answer starts."""
+
+    @abstractmethod
+    def answer_ids(self, text: str) -> list[int]:
+        """Tokenise an answer, without the end token."""
+
+    @abstractmethod
+    def answer_text(self, ids: Sequence[int]) -> str:
+        """Undo `answer_ids`."""
+
+    @abstractmethod
+    def embed_tokens(self, ids: Tensor) -> Tensor:
+        """Look up text tokens."""
+
+    @abstractmethod
+    def embed(self, ids: Tensor, mask: Tensor, in_prompt: Tensor, prompts: Sequence[Prompt]) -> Embedded:
+        """Merge the prompts' images into their left-padded tokens. All tensors are [batch, length]."""
+
+    def place(self, steps: Tensor, embedded: Embedded) -> Tensor:
+        """Turn each token's step (0 for padding) into float32 positions [..., batch, length]."""
+        return steps.cumsum(-1) - steps
+
+    def new_cache(self) -> Cache:
+        """Return an empty cache for `decode`."""
+        return DynamicCache()
+
+    @abstractmethod
+    def decode(
+        self, embeddings: Tensor, positions: Tensor, mask: Tensor, cache: Cache | None, embedded: Embedded
+    ) -> Tensor:
+        """Return the last hidden states. `mask` covers the cached tokens and the new ones."""
+
+    @abstractmethod
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Score the vocabulary."""

@@ -1,0 +1,119 @@
+"""The bundled model's backbone, small enough to train on two CPU cores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import Cache, LlamaConfig, LlamaModel
+
+from medvlm_num.backbones.base import CACHE_ARGUMENT, Backbone, Embedded
+from medvlm_num.backbones.projector import Projector
+from medvlm_num.backbones.slice_encoder import SliceEncoder, Stacks
+from medvlm_num.backbones.vocabulary import ANSWER, END, SLICE, Vocabulary
+from medvlm_num.prompt import NUM, Prompt
+
+CONTEXT = 64
+
+
+class CompactBackbone(Backbone):
+    """A convolutional slice encoder, a projector and a small Llama decoder.
+
+    Args:
+        words: The vocabulary, besides the reserved tokens.
+        channels: The encoder's three widths.
+        width, layers, heads: The decoder's size.
+        grid: Each slice gives `grid`² patch tokens and one pooled token.
+    """
+
+    def __init__(
+        self,
+        *,
+        words: Sequence[str] = (),
+        channels: Sequence[int] = (32, 64, 96),
+        width: int = 128,
+        layers: int = 3,
+        heads: int = 4,
+        grid: int = 2,
+    ) -> None:
+        super().__init__()
+        self.vocabulary = Vocabulary(words)
+        self.width, self.slice_tokens = width, grid**2 + 1
+        self.num_id, self.end_id, self.slice_id = (self.vocabulary.ids[token] for token in (NUM, END, SLICE))
+        self.context = nn.Sequential(nn.Linear(width + 2, CONTEXT), nn.GELU())
+        self.encoder = SliceEncoder(channels, CONTEXT)
+        self.projector = Projector(channels[1], channels[2], width, grid)
+        self.patch_code = nn.Parameter(torch.randn(self.slice_tokens, width) / 2)
+        size = len(self.vocabulary.tokens)
+        self.decoder = LlamaModel(
+            LlamaConfig(
+                vocab_size=size,
+                hidden_size=width,
+                intermediate_size=3 * width,
+                num_hidden_layers=layers,
+                num_attention_heads=heads,
+                initializer_range=0.05,
+                attn_implementation="eager",  # At these lengths it trains faster than the fused kernel.
+            )
+        )
+        nn.init.normal_(self.decoder.embed_tokens.weight, std=0.5)
+        self.head = nn.Linear(width, size, bias=False)
+
+    def prompt_ids(self, text: str, prompt: Prompt) -> list[int]:
+        slices = [self.slice_id] * (self.slice_tokens * len(prompt.images))
+        return [*self.vocabulary.encode(text), *slices, self.vocabulary.ids[ANSWER]]
+
+    def answer_ids(self, text: str) -> list[int]:
+        return self.vocabulary.encode(text)
+
+    def answer_text(self, ids: Sequence[int]) -> str:
+        return self.vocabulary.decode(ids)
+
+    def embed_tokens(self, ids: Tensor) -> Tensor:
+        return self.decoder.embed_tokens(ids)
+
+    def embed(self, ids: Tensor, mask: Tensor, in_prompt: Tensor, prompts: Sequence[Prompt]) -> Embedded:
+        text = self.embed_tokens(ids)
+        is_slice = (ids == self.slice_id) & in_prompt
+        is_word = (in_prompt & (ids >= self.vocabulary.first_word_id))[..., None]
+        topic = (text * is_word).sum(1) / is_word.sum(1).clamp(min=1).sqrt()
+        scale = torch.tensor([(prompt.pixel_mm, prompt.step_mm) for prompt in prompts], dtype=torch.float32).log()
+        context = self.context(torch.cat([topic, scale.to(ids.device, non_blocking=True)], 1))
+        seen: dict[int, tuple[Tensor, Tensor]] = {}
+        for size in {prompt.images.shape[-1] for prompt in prompts}:
+            rows = [row for row, prompt in enumerate(prompts) if prompt.images.shape[-1] == size]
+            images = [prompts[row].images for row in rows]
+            seen.update(zip(rows, self._see(images, torch.stack([context[row] for row in rows])), strict=True))
+        tokens, focus = zip(*(seen[row] for row in range(len(prompts))), strict=True)
+        slice_index = torch.where(is_slice, (is_slice.cumsum(1) - 1) // self.slice_tokens, -1)
+        return Embedded(text.masked_scatter(is_slice[..., None], torch.cat(tokens)), slice_index, list(focus))
+
+    def _see(self, images: Sequence[np.ndarray], context: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Return the tokens and attention logits of stacks whose slices have one size."""
+        sizes = [len(stack) for stack in images]
+        stacks = Stacks.of(sizes, context.device)
+        pixels = torch.from_numpy(np.concatenate(images)).to(context.device, non_blocking=True)
+        coarse, middle, logits = self.encoder(pixels, context[stacks.owner], stacks)
+        tokens = self.projector(coarse, middle, logits, stacks) + self.patch_code
+        return list(zip(tokens.split(sizes), logits.split(sizes), strict=True))
+
+    def decode(
+        self, embeddings: Tensor, positions: Tensor, mask: Tensor, cache: Cache | None, embedded: Embedded
+    ) -> Tensor:
+        # The layers are called directly: at this size the stock forward's bookkeeping costs as much as they do.
+        new, total = embeddings.shape[1], mask.shape[1]
+        visible = mask[:, None, None]
+        if new > 1:
+            order = torch.arange(total, device=mask.device)
+            visible = (visible & (order <= order[-new:, None])) | (order == order[-new:, None])
+        bias = torch.where(visible, 0.0, -1e9)
+        rotary = self.decoder.rotary_emb(embeddings, positions)
+        hidden = embeddings
+        for layer in self.decoder.layers:
+            hidden = layer(hidden, attention_mask=bias, position_embeddings=rotary, **{CACHE_ARGUMENT: cache})
+        return self.decoder.norm(hidden)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.head(hidden)

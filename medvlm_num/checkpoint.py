@@ -1,0 +1,65 @@
+"""Saved models: a bundle's `models/model.pt` for the weights, and `models/model.json` for the settings."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import pickle
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from dicom_tools import InputError
+from medvlm_num.model import NumberVLM
+from medvlm_num.settings import Settings
+
+FORMAT = 1
+WEIGHTS, SETTINGS = "models/model.pt", "models/model.json"
+
+
+def save_model(model: NumberVLM, folder: str | os.PathLike[str]) -> None:
+    """Write a model into a bundle folder. Neither file is ever left half written."""
+    weights, settings = Path(folder) / WEIGHTS, Path(folder) / SETTINGS
+    weights.parent.mkdir(parents=True, exist_ok=True)
+    torch.save({name: tensor.cpu() for name, tensor in model.state_dict().items()}, weights.with_name("weights.part"))
+    settings.with_name("settings.part").write_text(json.dumps({"format": FORMAT, **asdict(model.settings)}, indent=1))
+    weights.with_name("weights.part").replace(weights)
+    settings.with_name("settings.part").replace(settings)
+
+
+def read_settings(folder: str | os.PathLike[str]) -> Settings:
+    """Read a saved model's settings."""
+    path = Path(folder) / SETTINGS
+    try:
+        stored = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder} is not a saved model: {SETTINGS} is missing or damaged") from error
+    if (version := stored.pop("format", None)) != FORMAT:
+        raise InputError(f"{path} has format {version}, and this release reads format {FORMAT}: upgrade medvlm-num")
+    return Settings().updated(stored)
+
+
+def read_weights(folder: str | os.PathLike[str]) -> dict[str, torch.Tensor]:
+    """Read a saved model's tensors, without unpickling code."""
+    path = Path(folder) / WEIGHTS
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path} is missing, damaged, or holds more than tensors") from error
+
+
+def load_model(folder: str | os.PathLike[str]) -> NumberVLM:
+    """Load a saved model onto the CPU, in evaluation mode."""
+    model = NumberVLM(read_settings(folder))
+    try:
+        model.load_state_dict(read_weights(folder))
+    except RuntimeError as error:
+        raise InputError(f"the weights in {folder} do not fit the settings beside them") from error
+    return model.eval()
+
+
+def model_hash(folder: str | os.PathLike[str]) -> str:
+    """Return a SHA-256 that changes with the weights or the settings."""
+    return hashlib.sha256(b"".join((Path(folder) / name).read_bytes() for name in (SETTINGS, WEIGHTS))).hexdigest()

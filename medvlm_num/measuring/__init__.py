@@ -1,0 +1,1 @@
+"""Measuring: from a point or a question to a finding."""

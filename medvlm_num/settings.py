@@ -1,0 +1,119 @@
+"""Everything that a checkpoint records besides its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from typing import Any
+
+from dicom_tools import InputError
+
+
+@dataclass(frozen=True)
+class CodecSettings:
+    """How numbers enter and leave the model.
+
+    Attributes:
+        name: "vector" (full-vector RND), "scalar" (the paper's RND), "linear", "xval" or "digits".
+        low, high, step: The candidate values.
+        base: B in the rotation frequencies B^(-2j/d).
+        p: The exponent that weights the scalar score's frequencies.
+        sigma: The width of the Gaussian round the truth that full-vector RND is trained towards.
+        gain: Multiplies full-vector scores, to suit a decoder's hidden states.
+        weight: The number loss's weight; for scalar RND, the λ at the end of its ramp.
+    """
+
+    name: str = "vector"
+    low: float = -20.0
+    high: float = 200.0
+    step: float = 0.25
+    base: float = 5e5
+    p: float = 0.25
+    sigma: float = 0.4
+    gain: float = 1.0
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (self.low < self.high and self.step > 0 and self.sigma > 0):
+            raise InputError(f"a codec needs low < high and a positive step and sigma, got {self}")
+
+
+@dataclass(frozen=True)
+class ModixSettings:
+    """How slice tokens advance the rotary position.
+
+    Attributes:
+        entropy: "spectral" (of the normalised eigenvalues), "paper" (half the log-determinant) or "off".
+        alpha: The weight of a modality's own information against its likeness to the other.
+        reference_mm: Slices this far apart get the plain stride, and others in proportion. None gives all one stride.
+    """
+
+    entropy: str = "spectral"
+    alpha: float = 0.5
+    min_stride: float = 0.1
+    max_stride: float = 4.0
+    reference_mm: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.entropy not in ("spectral", "paper", "off"):
+            raise InputError(f"MODIX entropy is 'spectral', 'paper' or 'off', got {self.entropy!r}")
+        if not (0 <= self.alpha <= 1 and 0 < self.min_stride <= self.max_stride):
+            raise InputError(f"MODIX needs alpha in [0, 1] and 0 < min_stride <= max_stride, got {self}")
+
+
+@dataclass(frozen=True)
+class ViewSettings:
+    """How slices are shown to the model.
+
+    Attributes:
+        lesion_px, structure_px: The side of a view round a point, and of one that shows a named structure.
+        first_field_mm: The width of the first look at a point.
+        max_slices: The most slices in one view.
+        turns: How many turned copies of the measuring view are averaged: 1, 2 or 4.
+    """
+
+    lesion_px: int = 48
+    structure_px: int = 96
+    first_field_mm: float = 56.0
+    min_field_mm: float = 22.0
+    max_slices: int = 9
+    turns: int = 2
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A model's description.
+
+    Attributes:
+        backbone: `name` picks the backbone; the other keys are its options.
+        structures: The names that the model was trained to find and measure on a slice.
+        measures_points: Whether it was trained to measure the lesion at a point.
+        questions: The free-text questions that it was trained to answer, normalised.
+        calibration: Per quantity, the factor that makes its interval hold 90% of held-out truths.
+    """
+
+    backbone: dict[str, Any] = field(default_factory=lambda: {"name": "compact"})
+    codec: CodecSettings = field(default_factory=CodecSettings)
+    modix: ModixSettings = field(default_factory=ModixSettings)
+    views: ViewSettings = field(default_factory=ViewSettings)
+    structures: list[str] = field(default_factory=list)
+    measures_points: bool = False
+    questions: list[str] = field(default_factory=list)
+    calibration: dict[str, float] = field(default_factory=dict)
+
+    def updated(self, changes: Mapping[str, Any]) -> Settings:
+        """Return a copy with nested plain data merged in. A misspelt key is an error."""
+        return _merged(self, changes)
+
+
+def _merged(settings: Any, changes: Mapping[str, Any]) -> Any:
+    values = {item.name: getattr(settings, item.name) for item in fields(settings)}
+    for key, change in changes.items():
+        if key not in values:
+            raise InputError(f"unknown setting {key!r}: expected one of {', '.join(asdict(settings))}")
+        if is_dataclass(values[key]):
+            change = _merged(values[key], change)
+        elif key == "backbone":
+            change = {**values[key], **change}
+        values[key] = change
+    return type(settings)(**values)
