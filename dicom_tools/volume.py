@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dicom_tools.errors import InputError
 
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+    from dicom_tools.files import File
+
+MAX_VOXELS = 1 << 32
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
@@ -71,6 +77,10 @@ class Volume:
         notes: What the reader did or saw.
         series: The DICOM identity, if there is one.
         sources: The stored image behind each slice. By default slices are numbered from 1.
+        files: The DICOM file behind each slice.
+        source_ks: The fractional k at which each slice's stored image truly lies. It differs from the slice's own
+            k only where slices were resampled; the source is then the nearest image.
+        padding_hu: The value of pixels outside the field of view, if the header states one.
     """
 
     def __init__(
@@ -81,6 +91,9 @@ class Volume:
         notes: Iterable[str] = (),
         series: Series | None = None,
         sources: Sequence[SourceImage] = (),
+        files: Sequence[File] = (),
+        source_ks: ArrayLike | None = None,
+        padding_hu: float | None = None,
     ) -> None:
         self.affine = np.array(affine, dtype=float)
         if len(pixels.shape) != 3 or 0 in pixels.shape:
@@ -92,6 +105,23 @@ class Volume:
         self.notes = list(notes)
         self.series = series
         self.sources = tuple(sources) or tuple(SourceImage(k + 1) for k in range(self.shape[2]))
+        self.files = tuple(files)
+        self.source_ks = np.asarray(range(self.shape[2]) if source_ks is None else source_ks, dtype=float)
+        self.padding_hu = padding_hu
+        self._cut_from: Volume | None = None
+
+    @property
+    def stored(self) -> Volume:
+        """The volume whose slices are the stored images: this one, unless `axial` cut it from another."""
+        return self._cut_from or self
+
+    def header(self, k: int) -> Dataset:
+        """Return the DICOM header, without pixels, of the file behind slice `k`."""
+        from dicom_tools.header import read_dataset
+
+        if not self.files:
+            raise InputError("this slice is not a stored DICOM image, so it has no header")
+        return read_dataset(self.files[k], pixels=False)
 
     @property
     def hu(self) -> np.ndarray:
@@ -156,7 +186,21 @@ class Volume:
             raise InputError(f"the scan has no image {number}: {have}")
         if len({self.sources[k] for k in ks}) > 1:
             raise InputError(f"several images are numbered {number}: give the point in patient coordinates")
-        return ks[len(ks) // 2]
+        return min(ks, key=lambda k: abs(self.source_ks[k] - k))
+
+    def pixel_to_lps(self, number: int, column: float, row: float) -> np.ndarray:
+        """Return in LPS a pixel of the stored image `number`, also where slices were resampled or cut anew.
+
+        Columns and rows count from 0, and whole numbers are pixel centres.
+        """
+        stored = self.stored
+        return stored.to_lps((column, row, stored.source_ks[stored.slice_of_image(number)]))
+
+    def lps_to_pixel(self, point_lps: ArrayLike, k: int) -> np.ndarray:
+        """Project LPS points [..., 3] onto the stored image behind slice `k`, as (column, row) from 0."""
+        points = np.asarray(point_lps, dtype=float)
+        heights = (points - self.to_lps((0, 0, self.source_ks[k]))) @ self.normal_lps
+        return self.to_voxel(points - heights[..., None] * self.normal_lps)[..., :2]
 
     def point_lps(
         self, *, voxel: ArrayLike | None = None, lps: ArrayLike | None = None, ras: ArrayLike | None = None
@@ -183,8 +227,15 @@ class Volume:
         if axis == 2:
             return self
         order = [*(a for a in range(3) if a != axis), axis]
-        unnumbered = [SourceImage(None)] * self.shape[axis]
-        notes = [*self.notes, "the stored images are not axial, so axial slices were cut from the volume"]
-        return Volume(
-            self.hu.transpose(order), self.affine[:, [*order, 3]], notes=notes, series=self.series, sources=unnumbered
+        first = self.sources[0]
+        unnumbered = [SourceImage(None, series_uid=first.series_uid, series_number=first.series_number)]
+        cut = Volume(
+            self.hu.transpose(order),
+            self.affine[:, [*order, 3]],
+            notes=[*self.notes, "the stored images are not axial, so axial slices were cut from the volume"],
+            series=self.series,
+            sources=unnumbered * self.shape[axis],
+            padding_hu=self.padding_hu,
         )
+        cut._cut_from = self
+        return cut
