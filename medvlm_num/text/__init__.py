@@ -3,7 +3,7 @@
 from medvlm_num.text.measurements import Mention, find_measurements
 from medvlm_num.text.numbers import NUM, join_numbers, split_numbers
 from medvlm_num.text.reports import read_report, read_reports, report_key
-from medvlm_num.text.tables import Row, Table, read_table, write_table
+from medvlm_num.text.tables import Row, Table, name_key, read_table, write_table
 
 __all__ = [
     "NUM",
@@ -12,6 +12,7 @@ __all__ = [
     "Table",
     "find_measurements",
     "join_numbers",
+    "name_key",
     "read_report",
     "read_reports",
     "read_table",

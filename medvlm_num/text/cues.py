@@ -21,7 +21,10 @@ class Cue(IntEnum):
     CHANGED = auto()
     CHANGED_TO = auto()
     RANGING = auto()
+    BETWEEN = auto()
     RESOLVED = auto()
+    OF_EARLIER_STUDY = auto()  # "8 mm on image 40 of the prior study"
+    RESPECTIVELY = auto()
     NO_FINDING = auto()  # A scan setting or a normal limit.
     DOSE = auto()
     DISTANCE = auto()
@@ -75,27 +78,38 @@ _RULES_BEFORE = (
         rf"(?:(?:^(?:previously|formerly|initially|originally)(?! \w+(?:ed|en)\b)|(?<!than )\b{_THEN})"
         r"(?:[^,;]{0,30},)?[^,;]{0,50}\b(?:measured|was|were)"
         rf"|(?<!to the )(?<!with the )\b(?:prior|previous|earlier|baseline) {_STUDY}[^,;]{{0,24}}"
-        rf" (?:showed|demonstrated|revealed|measured)|\bhad been|\bhad measured|\bused to (?:be|measure)){_ROUGHLY}",
+        rf" (?:showed|demonstrated|revealed|measured)|\b(?:when|where|which time) (?:it|this|they) (?:measured|was|were)"
+        rf"|\bhad been|\bhad measured|\bused to (?:be|measure)){_ROUGHLY}",
     ),
     (Cue.EARLIER, "up down", rf"\b(?:up|down) from{_ROUGHLY}"),
     (
         Cue.COMPARED,
         "from compared comparison versus vs was",
-        r"(?:\bfrom|\b(?:compared|comparison) (?:to|with)|\bversus|\bvs\.?|(?:^|[(,;] ?)(?:it |which )?was)"
+        r"(?:(?<!ing )\bfrom|(?<=asing )from|\b(?:compared|comparison) (?:to|with)|\bversus|\bvs\.?|(?:^|[(,;] ?)(?:it |which )?was)"
         rf"(?: (?:an? |the |its )?(?:prior|previous|initial|baseline) \w+(?: of)?)?{_ROUGHLY}",
     ),
-    (Cue.FROM, "from", rf"\bfrom(?: an? (?:\w+ )?(?:size|diameter) of)?{_ROUGHLY}"),
-    (Cue.NOW, "now currently today presently", r"\b(?:now|currently|today|presently)\b[^,;]{0,40}$"),
+    (Cue.FROM, "from", rf"(?<!arising )(?<!ating )\bfrom(?: an? (?:\w+ )?(?:size|diameter) of)?{_ROUGHLY}"),
+    (
+        Cue.NOW,
+        "now currently today presently",
+        r"\b(?:now|currently|today|presently)\b,?(?! (?:with|contain|show|demonstrat|has an? |there))[^,;]{0,40}$",
+    ),
     (Cue.NOW, "current present", rf"\b(?:current|present) {_STUDY}\b[^;]{{0,40}}$"),
     (Cue.CHANGED, _CHANGE_WORDS, ""),
-    (Cue.CHANGED_TO, _CHANGE_WORDS, rf"{_CHANGED}(?: \w+){{0,3}},? (?:to(?: measure)?|measuring){_ROUGHLY}"),
+    (
+        Cue.CHANGED_TO,
+        _CHANGE_WORDS,
+        rf"(?:\b(?:ha[sd]|have|is|was) (?:\w+ ){{0,2}}{_CHANGED}[^;]{{0,30}} (?:to|measur\w+)|{_CHANGED}(?: in \w+)? to)"
+        + _ROUGHLY,
+    ),
     (Cue.DIFFERENCE, _CHANGE_WORDS, rf"{_CHANGED} (?:in \w+ )?by{_ROUGHLY}|\b(?:..crease|growth) of{_ROUGHLY}"),
-    (Cue.RANGING, "range ranges ranged ranging vary varies varied varying between measuring measure extending", ""),
+    (Cue.RANGING, "from", rf"\b(?:rang|var[yi]|measur|extend)\w*(?: in \w+)? from{_ROUGHLY}"),
+    (Cue.BETWEEN, "between", rf"\bbetween{_ROUGHLY}"),
     (
         Cue.NO_FINDING,
-        "slice section collimation view fov voxel pixel bar bars window ww wl loss output",
-        r"\b(?:(?:slice|section) (?:thickness|width|spacing|interval)|collimation|field of view|fov|(?:voxel|pixel) size"
-        r"|scale bars?|bar(?= ?[=:])|window (?:width|level|cent\w+)|w[wl]|blood loss|urine output)"
+        "slice section collimation view fov voxel pixel resolution resolutions bar bars window ww wl loss output",
+        r"\b(?:(?:slice|section) (?:thickness|width|spacing|interval|gap)|collimation|field of view|fov|(?:voxel|pixel) size"
+        r"|(?:image|spatial|plane) resolutions?|scale bars?|bar(?= ?[=:])|window (?:width|level|cent\w+)|w[wl]|blood loss|urine output)"
         rf"(?: of| was| is)?{_ROUGHLY}",
     ),
     (
@@ -108,7 +122,7 @@ _RULES_BEFORE = (
     ),
     (Cue.DOSE, _DRUG_WORDS + " mg mgi g", rf"(?:{_DRUG}[^;]{{0,24}}|gi? ?/)$"),
     (Cue.DISTANCE, "distance depth margin", rf"\b(?:distance|at a depth) of{_ROUGHLY}"),
-    (Cue.NEGATED, "no without none", r"\b(?:no|without|none)\b(?! (?:\w+ ){0,2}(?:change|growth|increase))[^,;(]*$"),
+    (Cue.NEGATED, "no", r"\bno\b(?:(?!\b(?:and|but|with|change|growth|increase|longer|except|other than)\b)[^,;:(])*$"),
 )
 _RULES_AFTER = (
     (
@@ -132,9 +146,12 @@ _RULES_AFTER = (
     (
         Cue.NO_FINDING,
         _SETTING_WORDS + " view bar",
-        r"^[ -]*(?:(?:thick|thin|axial|coronal|sagittal|contiguous|helical|ct|transverse)[ ,-]+){0,3}"
-        rf"(?:{_SETTING_WORDS.replace(' ', '|')}|field of view|scale bar)\b(?! ?#?\d)",
+        r"^[ -]*(?:(?:thick|thin|axial|coronal|sagittal|contiguous|helical|transverse|reconstructed|reformatted|ct|hrct"
+        r"|mr\w*|t[12]w?|mpr|(?:non-?|un)?(?:contrast|enhanced))[ ,-]+){0,4}"
+        rf"(?:{_SETTING_WORDS.replace(' ', '|')}|field of view|scale bar)\b(?! ?#?\d| thickness (?:of|was))",
     ),
+    (Cue.OF_EARLIER_STUDY, _THEN_WORDS, ""),
+    (Cue.RESPECTIVELY, "respectively", "^,? ?respectively"),
     (Cue.DOSE, _DRUG_WORDS, rf"^[^,;]{{0,40}}{_DRUG}"),
     (
         Cue.DISTANCE,
@@ -144,15 +161,14 @@ _RULES_AFTER = (
     ),
 )
 _QUALIFIER = re.compile(
-    r"(?:(up to|at most)|([<≤]=?|\b(?:(?:less|smaller) than(?: or equal to)?|under|below))"
+    r"(?:(up to|at most)|([<≤]=?|\b(?:(?:less|smaller) than(?: or equal to)?|under|below|sub-?))"
     r"|((?<!-)[>≥]=?|\b(?:(?:more|greater|larger) than(?: or equal to)?|over|at least|exceeding))"
     r"|([~∼≈]|\b(?:approx\w*\.?|about|around|roughly|nearly|almost|environ|unos|ca\.?)))$"
 )
 _QUALIFIERS = ("", "up to", "<", ">", "~")
-_NO_CUES: frozenset[Cue] = frozenset()
 
-Before = tuple[frozenset[Cue], str]
-After = frozenset[Cue]
+Cues = frozenset[Cue]
+NO_CUES: Cues = frozenset()
 
 
 class _Rules:
@@ -162,22 +178,22 @@ class _Rules:
             for word in words.split():
                 self._by_word.setdefault(word, []).append((cue, re.compile(pattern)))
 
-    def apply(self, phrase: str, words: Sequence[str]) -> frozenset[Cue]:
+    def apply(self, phrase: str, words: Sequence[str]) -> Cues:
         keys = self._by_word.keys() & words
         if not keys:
-            return _NO_CUES
+            return NO_CUES
         return frozenset(cue for key in keys for cue, pattern in self._by_word[key] if pattern.search(phrase))
 
 
 _BEFORE, _AFTER = _Rules(_RULES_BEFORE), _Rules(_RULES_AFTER)
 
 
-def cues_before(phrase: str, words: Sequence[str]) -> Before:
+def cues_before(phrase: str, words: Sequence[str]) -> tuple[Cues, str]:
     """Return the cues in the phrase that leads to a quantity, and its qualifier: "~", "<", ">", "up to" or ""."""
     qualifier = _QUALIFIER.search(phrase, max(len(phrase) - 26, 0))
     return _BEFORE.apply(phrase, words), _QUALIFIERS[qualifier.lastindex or 0] if qualifier else ""
 
 
-def cues_after(phrase: str, words: Sequence[str]) -> After:
+def cues_after(phrase: str, words: Sequence[str]) -> Cues:
     """Return the cues in the phrase that follows a quantity."""
     return _AFTER.apply(phrase, words)

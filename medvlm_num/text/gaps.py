@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from medvlm_num.text.anatomy import site_and_side
-from medvlm_num.text.cues import After, Before, cues_after, cues_before
+from medvlm_num.text.cues import Cues, cues_after, cues_before
 from medvlm_num.text.quantities import fold
 
 REACH = 240  # Characters on each side of a quantity that can bear on it.
@@ -18,13 +18,14 @@ _LINE_GOES_ON = (
     "series image"
 ).split()
 # A sentence that starts like this goes on about the same finding.
-_SAME_FINDING = r"\s*(?i:it\b|this (?:is|was|has|now|meas|prev)|\(|previously\W*(?:it\b|this|meas|$)|(?:best )?seen\b|(?:series|images?) \d)"
+_SAME_FINDING = r"\s*(?i:it\b|now\b|today\b|currently\b|this (?:is|was|has|now|meas|prev)|\(|previously\W*(?:it\b|this|meas|$)|(?:best )?seen\b|(?:series|images?) \d)"
 _STOP = re.compile(
     r"[.!?\n](?:(?<!\n)(?=\s+(?![a-z\s]))(?i:" + "".join(rf"(?<!\b{word}\.)" for word in _ABBREVIATIONS) + ")"
     r"|(?<=\n)(?<![,(]\n)(?![ \t]*[a-z(])(?i:" + "".join(rf"(?<!\b{word}\n)" for word in _LINE_GOES_ON) + "))"
     rf"(?!{_SAME_FINDING})"
 )
 _CLAUSE = re.compile(r"\([^()]*\)|([;.](?= )|\b(?:and|while|whereas|but|as well as)\b)|(,(?= )|\bwith\b|\()")
+_LINE_END = re.compile(r" ?(?:\r\n?|\n)")
 _WORD = re.compile(r"[a-z]+")
 
 _NUMBER = r" ?(?:#|no\.?|number|[:.=])? ?(\d{1,5})\b"
@@ -61,9 +62,9 @@ class Gap(NamedTuple):
         text: The whole gap in lower case, if no sentence ends in it.
     """
 
-    after: After
+    after: Cues
     tail: Place
-    before: Before
+    before: tuple[Cues, str]
     head: Place
     stops: bool
     text: str
@@ -79,7 +80,7 @@ def read_gap(text: str, *, at_edge: bool = False) -> Gap:
 # Where quantities crowd together the gaps are short, so they repeat.
 @lru_cache(maxsize=2**14)
 def _read_gap(text: str, at_edge: bool) -> Gap:
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = _LINE_END.sub("\n", text)
     if stop := _STOP.search(text):
         first = stop.start()
         *_, stop = _STOP.finditer(text, first)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dicom_tools import InputError
-from medvlm_num.text.cues import Cue
+from medvlm_num.text.cues import NO_CUES, Cue, Cues
 from medvlm_num.text.gaps import NOWHERE, Gap, read_gap
 from medvlm_num.text.quantities import Quantity, find_quantities, fold
 
@@ -15,6 +15,9 @@ MAX_TEXT_CHARACTERS = 2**24
 
 _KINDS = {"mm": "size", "mm2": "area", "mm3": "volume", "HU": "attenuation"}
 _TO = re.compile(r"(?:.{0,40} )?(?:to|->|→)(?: about| approximately| ?~)?")
+_NEW_SUBJECT = re.compile(r"(?:[,;.]| ?\b(?:and|while|whereas)) (?:the|an?|another|left|right|second|other) ")
+_LISTING = ("and", ",", ", and")
+_SPREADS = ("±", "+/-", "+-")
 _ARROWS = ("->", "→")
 
 
@@ -56,29 +59,30 @@ def find_measurements(text: str) -> list[Mention]:
     [((12.0, 8.0), False, 45), ((9.0,), True, None)]
     """
     mentions: list[Mention] = []
-    last: Mention | None = None  # The measurement before this one in the sentence, with its cues.
-    last_before = last_after = frozenset[Cue]()
-    for quantity, lead, trail in quantities_in_context(text):
-        start, end, values, unit, numerals, _ = quantity
-        (before, qualifier), after = lead.before, trail.after
+    last: Mention | None = None  # The measurement before this one in the sentence.
+    last_cues: tuple[Cues, Cues] = (NO_CUES, NO_CUES)
+    for (start, end, values, unit, numerals), lead, trail in quantities_in_context(text):
+        before, qualifier = lead.before
         if lead.stops:
             last = None
-        same_unit = last is not None and last.unit == unit
-        if last and same_unit and not last.prior and _continues(last, last_before, lead.text):
-            if lead.text not in ("±", "+/-", "+-"):
+        if last and lead.text and last.unit == unit and _continues(last, last_cues[0], lead.text):
+            if lead.text not in _SPREADS:
                 last.values, last.kind = last.values + values, "range" if unit == "mm" else last.kind
             last.span = (last.span[0], end)
             mention = last
         else:
             mention = Mention(values, unit, (start, end), _KINDS[unit], qualifier if numerals else "<")
             mentions.append(mention)
-        if before or after or last_before or last_after or lead.text in _ARROWS:
-            _read_cues(mention, before, after)
-            if last and same_unit and last is not mention:
-                _compare(last, mention, last_before, last_after, before, after, lead.text)
+            if last and last.prior and lead.text in _LISTING and last.unit == unit:
+                mention.prior = text[last.span[1] - 1].isdigit() or Cue.RESPECTIVELY in trail.after
+        cues = (before, trail.after)
+        if before or trail.after:
+            _read_cues(mention, *cues)
+        if last and last is not mention and last.unit == unit and (cues != last_cues or before or lead.text in _ARROWS):
+            _compare(last, mention, last_cues, cues, lead.text)
         if lead.head is not NOWHERE or trail.tail is not NOWHERE or (last and (last.site or last.side or last.image)):
             _locate(mention, last, lead, trail)
-        last, last_before, last_after = mention, before, after
+        last, last_cues = mention, cues
     return mentions
 
 
@@ -105,50 +109,48 @@ def quantities_in_context(text: str) -> Iterator[tuple[Quantity, Gap, Gap]]:
         quantity, lead = following, trail
 
 
-def _continues(last: Mention, last_before: frozenset[Cue], between: str) -> bool:
+def _continues(last: Mention, last_before: Cues, between: str) -> bool:
     """Tell whether the next quantity is the far end of a range, or the spread, that `last` began."""
     if len(last.values) > 1 or last.kind == "range":
         return False
-    if between in ("to", "-to-", "à", "a", "bis"):
-        return Cue.CHANGED not in last_before and (Cue.FROM not in last_before or Cue.RANGING in last_before)
-    return between in ("-", "~", "—", "±", "+/-", "+-")
+    if between in ("to", "- to", "-to-", "à", "a", "bis"):
+        return Cue.FROM not in last_before or Cue.RANGING in last_before
+    if between == "and":
+        return Cue.BETWEEN in last_before
+    return between in ("-", "~", "—") or between in _SPREADS
 
 
-def _read_cues(mention: Mention, before: frozenset[Cue], after: frozenset[Cue]) -> None:
+def _read_cues(mention: Mention, before: Cues, after: Cues) -> None:
     if mention.unit == "mm" and len(mention.values) <= 1 + (mention.kind == "range"):
         if Cue.DISTANCE in after or Cue.DISTANCE in before:
             mention.kind = "distance"
         elif Cue.DIFFERENCE in before:
             mention.kind = "difference"
     mention.negated |= Cue.NEGATED in before
-    changed_from = Cue.FROM in before and Cue.CHANGED in before
+    changed_from = Cue.FROM in before and Cue.CHANGED in before and Cue.RANGING not in before
     earlier = Cue.EARLIER in before or changed_from or Cue.EARLIER in after or Cue.RESOLVED in after
     mention.prior |= earlier and not (Cue.NOW in before and Cue.EARLIER not in before and not changed_from)
 
 
 def _compare(
-    last: Mention,
-    mention: Mention,
-    last_before: frozenset[Cue],
-    last_after: frozenset[Cue],
-    before: frozenset[Cue],
-    after: frozenset[Cue],
-    between: str,
+    last: Mention, mention: Mention, last_cues: tuple[Cues, Cues], cues: tuple[Cues, Cues], between: str
 ) -> None:
     """Decide which of two measurements in one sentence, if either, is the earlier."""
+    (last_before, last_after), (before, after) = last_cues, cues
     if "distance" in (last.kind, mention.kind) or "difference" in (last.kind, mention.kind):
         return
     if Cue.EARLIER in before and Cue.EARLIER in last_after and between.lstrip(" (") in ("previously", "prior"):
         last.prior = False  # In "11 mm previously 8 mm" the word belongs to what follows it.
-    from_to = Cue.FROM in last_before and Cue.RANGING not in last_before and _TO.fullmatch(between)
     if mention.prior:
         return
-    if from_to or between in _ARROWS or Cue.NOW in before or Cue.NOW in after or Cue.CHANGED_TO in before:
-        last.prior = last.prior or not (Cue.NOW in last_before or " and " in f" {between} " and len(between) > 48)
-    elif not last.prior and (Cue.COMPARED in before or (Cue.DATED in after and Cue.DATED not in last_after)):
-        mention.prior = Cue.RANGING not in before or Cue.FROM not in before
-    elif last.prior and between in ("and", ",", ", and"):
-        mention.prior = True
+    from_to = Cue.FROM in last_before and Cue.RANGING not in last_before and _TO.fullmatch(between)
+    now = Cue.NOW in before or Cue.NOW in after or Cue.CHANGED_TO in before
+    if from_to or between in _ARROWS or (Cue.DATED in last_after and Cue.DATED not in after):
+        last.prior = True
+    elif now:
+        last.prior = last.prior or not (Cue.NOW in last_before or _NEW_SUBJECT.search(between))
+    elif not last.prior and Cue.RANGING not in before:
+        mention.prior = Cue.COMPARED in before or (Cue.DATED in after and Cue.DATED not in last_after)
 
 
 def _locate(mention: Mention, last: Mention | None, lead: Gap, trail: Gap) -> None:
@@ -167,13 +169,13 @@ def _locate(mention: Mention, last: Mention | None, lead: Gap, trail: Gap) -> No
         mention.prior = False  # "5 mm on the right versus 3 mm on the left"
     if mention.image is not None and mention.series is None and last.prior == mention.prior:
         mention.series = last.series
-    one_finding = last.prior != mention.prior or last.unit != mention.unit or lead.text in ("and", ",", ", and")
+    one_finding = last.prior != mention.prior or last.unit != mention.unit or lead.text in _LISTING
     if not (mention.site or mention.side):
         mention.site, mention.side = last.site, last.side if one_finding or mention.image is None else ""
     elif one_finding and not (last.site or last.side):
         last.site, last.side = mention.site, mention.side
     if last.prior != mention.prior or last.unit != mention.unit:
-        if last.image is None and not last.prior and Cue.EARLIER not in trail.after:
+        if last.image is None and not last.prior and Cue.OF_EARLIER_STUDY not in trail.after:
             last.series, last.image = mention.series, mention.image
-        elif mention.image is None and not mention.prior and Cue.EARLIER not in lead.after:
+        elif mention.image is None and not mention.prior and not (last.prior and "," in lead.text.rpartition(")")[2]):
             mention.series, mention.image = last.series, last.image

@@ -27,18 +27,20 @@ _FRACTION = r"(?:\d[ -])?(?:1/2|[13]/4)(?![\d/]|[.,]\d)|\d? ?[½¼¾]"
 _THOUSANDS = r"[1-9]\d{0,2}(?:[,\u2009]\d{3}){1,2}(?:\.\d{1,6})?"
 _DIGITS = rf"(?:{_FRACTION}|{_THOUSANDS}|\d{{1,7}}(?:[.,·]\d{{1,16}})?|\.\d{{1,6}})(?!\d)"
 _LENGTH = r"[mc]ms?|(?:mill?i|centi|mil[íi]|cent[íi])-?m[eèé]t(?:er|re|ro)s?|inch(?:es)?|µm"
-_BARE_INCH = r"in(?=\.? in\b|\. [a-z]| (?:long|wide|thick)\b|\)| ?x ?\d)"
+_BARE_INCH = r"in(?=\.? in (?:length|diam|width|size)|\.? (?:long|wide|thick)\b|\.?\)|\.? ?x ?\d)"
 _HOUNSFIELD = r"h\.?u|uh|hounsfield(?: units?)?|unidades hounsfield|unités hounsfield"
 _UNIT = (
     rf"(?:(?:square|sq\.?|cubic|cu\.?){_S}(?:{_LENGTH})"
-    rf"|(?:{_LENGTH})(?:\^?[23](?![.,]?\d)|\([23]\)| (?:squared|cubed))?|{_BARE_INCH}"
-    rf"|ccs?(?!{_S}(?:x|[mc]m\b))|mls?|millilit(?:er|re)s?|lit(?:er|re)s?|{_HOUNSFIELD})"
+    rf"|(?:{_LENGTH})(?:\^?[23](?![.,]?\d)|\([23]\)| [23](?=[);]| ?/| \.|, )| (?:squared|cubed))?|\([mc]m\)"
+    rf"|(?:cc|ml)s?(?!{_S}(?:x|[mc]m\b|view))|(?:milli)?lit(?:er|re)s?|{_BARE_INCH}|{_HOUNSFIELD})"
     r"(?:(?![^\W\d_])|(?=x\s?[\d.])|(?![a-zà-ÿ]))"
 )
 # What turns a length or a volume into a pressure, a speed, a rate or an index.
 _OTHER_QUANTITY = (
-    rf"[\s./-]{{0,3}}(?:of |de )?(?:hg|h[2₂][o0]|mercury)\b| (?:of )?water(?![ -]\w)|-1\b(?![.,]\d| ?[mc]m)"
-    r"| ?(?:/|per ) ?(?:\d{1,2} ?)?(?:s|sec\w*|min\w*|h|hr|hour|d|day|week|mo|months?|y|yr|years?|kg|m2?|l|beat)\b"
+    r"[\s./-]{0,3}(?:of |de )?(?:hg|h[2₂][o0]|mercury)\b| (?:of )?water(?![ -](?:dens|atten|fill|contain))"
+    r"|(?:[ ·.](?:s|min|h))?-1\b(?![.,]\d| ?[mc]m)|/100 ?(?:g|ml)"
+    r"| ?(?:/|per ) ?(?:\d{1,2} ?)?(?:s|sec|seconds?|min|minutes?|h|hr|hours?|d|days?|weeks?|mo|months?|y|yr|years?"
+    r"|kg|m2?|l|beat)\b"
 )
 _AXIS_NAME = (
     r"ap|tr|tv|trv|cc|si|ml|rl|lr|[lwhdt]|trans\w*|antero-? ?posterior\w*|cranio-? ?caudal\w*|cephalo\w+|medio\w+"
@@ -46,25 +48,31 @@ _AXIS_NAME = (
     r"|thickness|long|wide|high|deep|thick|tall|short"
 )
 _AXIS = rf"(?:{_S}(?:\([a-z .-]{{1,24}}\)|(?:in (?:the )?)?(?:{_AXIS_NAME})(?: (?:dimension|diameter|axis))?\b))?"
-_BY = rf"\.?{_AXIS}{_S}-?(?:x|by|por|sur|par|/)-?{_S}"
-_BEFORE_UNIT = rf"(?:{_S}(?:\([a-z]{{1,3}}\)|(?:ap|tv|cc)\b))?{_S}-?{_S}"
+_BY = rf"\.?{_AXIS}{_S}-?{_S}(?:x|by|por|sur|par|/)-?{_S}"
+_BEFORE_UNIT = rf"(?:{_S}(?:\((?![mc]m)[a-z]{{1,3}}\)|(?:ap|tv|cc|ml)(?= [mc]m)))?{_S}-?{_S}"
 _ITEM = rf"(?>{_DIGITS})(?:{_BEFORE_UNIT}(?>{_UNIT})(?!{_OTHER_QUANTITY})())?"  # The empty group marks a unit.
 _GROUP = re.compile(
     r"(?=[\d.½¼¾])(?:(?<![a-z\d])(?<!\d\.)(?<![.)](?=\.))|(?<=[a-z]{4})(?=\d))"
+    r"(?<!\b[ctls]\d[-/])(?<!\b[ctls]\d\d[-/])"  # Not the second half of a level such as L4-5.
     rf"{_ITEM}(?:{_BY}{_ITEM}){{0,3}}+"
     rf"|\b(?:(?:{'|'.join(_WORDS)})[ -](?={_LENGTH})(?>{_UNIT})(?!{_OTHER_QUANTITY})"
     r"|(?:sub|infra)-? ?(?:centim[eé]t(?:er|re|ric|rique)s?|cm)\b"
-    rf"|(?:{_HOUNSFIELD})(?: values?| density)?(?: ?[=:] ?| of | was | is | )(?P<bare>[-+]?{_DIGITS})(?!{_S}(?:[mc]m|hu|%)))"
+    rf"|(?:{_HOUNSFIELD})\)?(?: values?| density)?(?: ?[=:] ?| of | was | is )(?:about |(?:less|more|greater) than )?"
+    rf"(?P<bare>[-+]?(?>{_DIGITS}))(?!{_S}(?:[mc]m|hu|%|-|to )))"
 )
-_PART = re.compile(rf"(?P<number>{_DIGITS}|^(?:{'|'.join(_WORDS)}))(?:(?P<gap>{_BEFORE_UNIT})(?P<unit>{_UNIT}))?")
-_RANGE = re.compile(rf"{_S}(?:-|~|—|to|à|a|bis|->|→|-to-){_S}[-+]?")
-_SPREAD = re.compile(rf"{_S}(?:±|\+/?-){_S}")
-_LIST = re.compile(rf",\s{{1,3}}|,?{_S}(?P<last>and|or|&|et|y|vs\.?|versus){_S}[-+]?")
-# A number that names something, or ends a level, date or time, does not share the unit of the next one.
+_UNIT_IN_GROUP = _UNIT.replace("(?=", "(?=$|")  # What had to follow a unit is cut off from its group.
+_PART = re.compile(rf"(?P<number>{_DIGITS}|^(?:{'|'.join(_WORDS)}))(?:{_BEFORE_UNIT}(?P<unit>{_UNIT_IN_GROUP}))?")
+_LINK = re.compile(
+    rf"(?P<range>-?{_S}(?:-|~|—|to|à|a|bis|->|→|to-){_S}[-+]?)|(?P<spread>{_S}(?:±|\+/?-){_S})"
+    rf"|(?P<last>-?[,;]?{_S}(?:and|or|&|et|y|vs\.?|versus){_S}[-+]?)|(?P<comma>-?[,;]\s{{0,3}}(?:(?<=\s)[-+])?)"
+)
+_DATE = re.compile(r"(?:19|20)\d\d|.*/.*/.*|.*/\d{4}")
+# A number that names something, or ends a date or a time, does not share the unit of the next one.
 _NAMES_SOMETHING = re.compile(
-    r"(?:\b(?:images?|im|img|slices?|series|se|segments?|seg|fig|figures?|grade|type|stage|levels?|station|zone|case"
-    r"|patient|lesion|target|day|week|aged?|no|number|rads|ribs?|table|jan\w*|feb\w*|march|april|may|june|july"
-    r"|aug\w*|sept\w*|oct\w*|nov\w*|dec|december)[.:]? ?|# ?|\d[-/:.])$"
+    r"(?:\b(?:image|im|img|slice|series|se|segment|seg|fig|figure|grade|type|stage|level|station|zone|case|patient"
+    r"|(?P<lesion>lesion|target)(?!s)|day|week|aged?|no|number|rads|rib|table|jan\w*|feb\w*|march|april|may|june|july"
+    r"|aug\w*|sept|september|oct\w*|nov\w*|dec|december|(?:suv ?(?:max)?|score|ratio)(?: of)?)(?P<plural>s)?[.:]? ?"
+    r"|# ?|\d[-/:.])$"
 )
 _MINUS = re.compile(r"(?:(?<![\w)])(?<!\d )(?<!hu )-|(?<=to)-|minus |negative |(?<=[(=:] )- |(?<=[(=:])- |(?<=of )- )$")
 
@@ -83,7 +91,6 @@ class Quantity(NamedTuple):
 
     Attributes:
         values: In `unit`, which is "mm", "mm2", "mm3" or "HU".
-        link: How the quantity shares the unit of the next one: "range", "list", "spread" (5 ± 2 mm), or "".
     """
 
     start: int
@@ -91,7 +98,6 @@ class Quantity(NamedTuple):
     values: tuple[float, ...]
     unit: str
     numerals: tuple[Numeral, ...]
-    link: str = ""
 
 
 def fold(text: str) -> str:
@@ -101,7 +107,7 @@ def fold(text: str) -> str:
 
 def find_quantities(folded: str) -> Iterator[Quantity]:
     """Yield in order the quantities in text that `fold` has prepared."""
-    bare: deque[re.Match[str]] = deque(maxlen=12)
+    bare: deque[re.Match[str]] = deque(maxlen=32)
     for match in _GROUP.finditer(folded):
         if match.lastindex is None and match[0][0] < "a":
             bare.append(match)
@@ -121,6 +127,8 @@ def find_quantities(folded: str) -> Iterator[Quantity]:
 
 
 def _number(written: str, *, comma_is_decimal: bool = False) -> float:
+    if written.replace(".", "").isdecimal():
+        return float(written)
     if written in _WORDS:
         return _WORDS[written]
     for fraction, value in _FRACTIONS.items():
@@ -139,7 +147,7 @@ def _unit(written: str) -> tuple[float, int]:
     if re.match("cc|ml|millil|lit", written):
         return (100.0 if written.startswith("lit") else 10.0), 3
     power = 2 if re.search("sq|2", written) else 3 if re.search("cu|3", written) else 1
-    return _MM_PER[re.sub(r"^(?:square|sq|cubic|cu)\W*", "", written)[:2]], power
+    return _MM_PER[re.sub(r"^(?:square|sq|cubic|cu|)\W*", "", written)[:2]], power
 
 
 @lru_cache(maxsize=2**14)
@@ -148,18 +156,14 @@ def _parse(group: str, shared_unit: str = "") -> tuple[int, tuple[float, ...], s
     if group.startswith(("sub", "infra")):
         return len(group), (10.0,), "mm", (), "cm"
     parts = list(_PART.finditer(group))
-    while not shared_unit and parts and not parts[-1]["unit"] and "x" not in group[: parts[-1].start()]:
-        parts.pop()  # "5 mm/3" and "5 mm by 2015" end at the unit.
-    written_units = [part["unit"] for part in parts if part["unit"]]
-    last_unit = unit = written_units[-1] if written_units else shared_unit
-    if not unit:
+    while not shared_unit and parts and not parts[-1]["unit"]:
+        parts.pop()  # "5 mm x 2" and "5 mm by 2015" end at the unit.
+    if not parts:
         return None
+    last_unit = unit = parts[-1]["unit"] or shared_unit
     power = _unit(unit)[1]
-    if len(parts) > 1 and (len(written_units) < len(parts) or _unit(written_units[0])[1] == 1):
-        if power == 0 or unit.startswith(("ml", "cc", "lit", "millil")):
-            power = 1 if len(written_units) > 1 else power  # In "3 cm x 4 CC" the last word is an axis.
-        else:
-            power = 1  # The power in "4 x 5 x 6 cm3" belongs to the product.
+    if power > 1 and len(parts) > 1 and "/" not in group and _unit(parts[0]["unit"] or "mm")[1] == 1:
+        power = 1  # The power in "4 x 5 x 6 cm3" belongs to the product.
     numerals: list[Numeral] = []
     for part in reversed(parts):
         unit = part["unit"] or unit
@@ -179,29 +183,38 @@ def _signed(folded: str, quantity: Quantity) -> Quantity:
     return quantity._replace(start=minus.start(), values=(numeral.value,), numerals=(numeral,))
 
 
+@lru_cache(maxsize=256)
+def _link(gap: str) -> str | None:
+    match = _LINK.fullmatch(gap)
+    return match and match.lastgroup
+
+
 def _sharing_unit(folded: str, bare: Sequence[re.Match[str]], last: Quantity, unit: str) -> list[Quantity]:
     """Return the numbers just before `last` that take its unit, as in "2-3 mm" and "2, 4 and 7 mm"."""
-    found: list[Quantity] = []
-    start, closed_list = last.start, False
+    found: list[Quantity] = []  # The nearest comes first.
+    gaps: list[str] = []
+    following = last
     for match in reversed(bare):
-        gap = folded[match.end() : start]
-        if len(gap) > 16:
+        start, end = match.span()
+        gap, written = folded[end : following.start], match[0]
+        parsed = _link(gap) and _parse(written, unit)
+        if not parsed or len(parsed[1]) != len(last.values) or (len(written) > 3 and _DATE.fullmatch(written)):
             break
-        if listed := _LIST.fullmatch(gap):
-            link, closed_list = "list", closed_list or bool(listed["last"])
-        elif _RANGE.fullmatch(gap) and not (found and found[0].link == "range"):
-            link = "range"
-        elif _SPREAD.fullmatch(gap):
-            link = "spread"
-        else:
+        if gap.strip() == "-" and last.unit != "HU" and parsed[1] > following.values:
             break
-        start = match.start()
-        parsed = _parse(match[0], unit)
-        if not parsed or len(parsed[1]) != len(last.values) or re.fullmatch(r"(?:19|20)\d\d|.*/.*/.*", match[0]):
+        following = Quantity(start, end, parsed[1], parsed[2], parsed[3])
+        found.append(following)
+        gaps.append(gap)
+    while found and (name := _NAMES_SOMETHING.search(folded, max(found[-1].start - 12, 0), found[-1].start)):
+        if (
+            _link(gaps[-1]) == "range"
+            and len(found) == 1
+            and (gaps[-1] == "-" or (name["lesion"] and "to" in gaps[-1]))
+        ):
             break
-        if _NAMES_SOMETHING.search(folded, max(start - 12, 0), start) and gap != "-":
-            break
-        quantity = Quantity(start, match.end(), parsed[1], parsed[2], parsed[3], link)
-        found.insert(0, _signed(folded, quantity) if last.unit == "HU" else quantity)
-    # One comma and no "and" is a pause, not a list.
-    return [] if len(found) == 1 and found[0].link == "list" and not closed_list else found
+        kept = 0 if name["plural"] else len(found) - 1
+        del found[kept:], gaps[kept:]
+    links = [_link(gap) for gap in gaps]
+    if links.count("comma") == 1 and links[-1] == "comma" and "last" not in links:
+        found.pop()  # One comma and no "and" is a pause, not a list.
+    return [_signed(folded, quantity) for quantity in reversed(found)] if last.unit == "HU" else found[::-1]

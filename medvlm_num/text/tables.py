@@ -7,6 +7,7 @@ import datetime
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -43,9 +44,9 @@ def read_text(path: str | Path, *, max_mb: int) -> str:
     return text
 
 
-def column_key(name: str) -> str:
-    """Reduce a column's name to its letters and digits, so that "Long (mm)" is `long_mm`."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+def name_key(name: str) -> str:
+    """Reduce a name to its letters and numbers, so that "Long (mm)" is `long_mm`, while "1.1" is not "11"."""
+    return re.sub(r"(?<!\d)[\W_]+|(?<=\d)[\W_]++(?!\d)", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Row:
 
     def number(self, column: str, *, unit: str = "") -> float | None:
         """Return a cell's number, or None if it is empty or N/A. The cell may end in `unit`."""
-        cell = re.sub(r"\s", " ", self[column].casefold().removesuffix(unit).strip())
+        cell = unicodedata.normalize("NFKC", self[column]).casefold().removesuffix(unit).strip()
         cell = cell.replace("\u2212", "-").replace("\u2019", "'")
         if cell in ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014"):
             return None
@@ -118,7 +119,7 @@ class Table:
     def __init__(self, what: str, separator: str, columns: Sequence[str]) -> None:
         self.what, self.separator, self.columns = what, separator, list(columns)
         self.rows: list[Row] = []
-        self._keys = [column_key(name) for name in columns]
+        self._keys = [name_key(name) for name in columns]
         self._indices: dict[str, int | None] = {}
         self._date_orders: dict[str, set[str]] = {}
 
@@ -134,7 +135,7 @@ class Table:
     def index(self, column: str) -> int | None:
         """Return a column's place in the header, or None."""
         if column not in self._indices:
-            key = column_key(column)
+            key = name_key(column)
             if self._keys.count(key) > 1:
                 raise InputError(f"{self.what} has more than one column named {column}")
             self._indices[column] = self._keys.index(key) if key in self._keys else None
@@ -192,8 +193,8 @@ def _find_header(text: str, wanted: Sequence[tuple[str, ...]], what: str) -> tup
     for number, line in islice(lines, MAX_ROWS_ABOVE_HEADER + 1):
         for separator in ",;\t|":
             cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-            keys = set(map(column_key, cells))
-            missing = [" or ".join(names) for names in wanted if keys.isdisjoint(map(column_key, names))]
+            keys = set(map(name_key, cells))
+            missing = [" or ".join(names) for names in wanted if keys.isdisjoint(map(name_key, names))]
             rows.append((missing, separator, number, cells))
     if not rows:
         raise InputError(f"{what} is empty")
