@@ -9,12 +9,12 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from dicom_tools.candidate import Candidate
 from dicom_tools.files import File, Folder, walk
-from dicom_tools.header import Header, read_header
+from dicom_tools.header import CT_CLASSES, DICOMDIR, Header, read_header
+from dicom_tools.stacks import group
 from dicom_tools.study import Study, make_study, series_of
 from dicom_tools.volume import Series
 
@@ -141,31 +141,49 @@ def _name_pattern(file: File) -> str:
 
 def _assign(headers: Iterable[Header]) -> Iterator[_Share]:
     """Give each file of one folder to its study, and one that cannot say to the studies beside it."""
-    patients: dict[_Key, None] = {}
-    patterns: dict[str, None] = {}
+    studies: dict[_Key, None] = {}
+    placed: list[File] = []
     unplaced: list[Header] = []
-    names: list[File] = []
-    for header in headers:
-        uid = header.code("StudyInstanceUID")
-        if not header.is_dicom or (header.damage and not uid):
-            unplaced.append(header)
-        elif header.kind != "DICOMDIR":
-            # Anonymisers empty and repeat study UIDs, so the patient counts too.
-            key = (header.text("PatientID"), *([uid] if uid else [header.file.folder, header.code("StudyDate")]))
-            patients[key] = None
-            names.append(header.file)
-            yield _Share(key, header)
-    if unplaced:
-        patterns = dict.fromkeys(map(_name_pattern, names))
+    for share in _by_study(headers, unplaced):
+        studies[share.key] = None
+        placed.append(share.header.file)
+        yield share
+    patterns = set(map(_name_pattern, placed)) if unplaced else set()
     for header in unplaced:
         named_dicom = header.file.name.lower().endswith(_DICOM_SUFFIXES)
         is_slice = header.is_dicom or _name_pattern(header.file) in patterns or (named_dicom and bool(header.damage))
-        if header.kind == "DICOMDIR" or not (is_slice or (named_dicom and patients)):
+        if not (is_slice or (named_dicom and studies)):
             continue
         patient = header.text("PatientID")
-        keys = [key for key in patients if patient in ("", key[0])]
+        keys = [key for key in studies if patient in ("", key[0])]
         if not keys:
-            yield _Share((patient, str(Path(header.file.folder)), ""), _as_slice(header))
+            yield _Share((patient, header.file.folder, ""), _as_slice(header))
         for key in keys:
             if len(keys) == 1 or header.kind in ("", "CT"):
                 yield _Share(key, _as_slice(header), own=is_slice and len(keys) == 1)
+
+
+def _by_study(headers: Iterable[Header], unplaced: list[Header]) -> Iterator[_Share]:
+    """Yield the files of one folder that name their study, and add the others to `unplaced`."""
+    seen: set[_Key] = set()
+    lone: dict[_Key, Header] = {}
+    for header in headers:
+        uid, patient = header.code("StudyInstanceUID"), header.text("PatientID")
+        if header.code("MediaStorageSOPClassUID") == DICOMDIR:
+            continue
+        if not header.is_dicom or (header.damage and not uid):
+            unplaced.append(header)
+            continue
+        # Anonymisers empty and repeat study UIDs, so the patient counts too.
+        key = (patient, uid) if uid else (patient, header.file.folder, header.code("StudyDate"))
+        if key in lone:
+            yield _Share(key, lone.pop(key))
+        if key in seen or header.sop_class != CT_CLASSES[0]:
+            yield _Share(key, header)
+        else:
+            lone[key] = header
+        seen.add(key)
+    # ITK makes up a study UID for every file that it writes: such slices share only their series.
+    marks = ("PatientID", "StudyDate", "SeriesInstanceUID")
+    for keys in group(lone, lambda key: tuple(map(lone[key].code, marks))).values():
+        yield from (_Share(keys[0], lone[key]) for key in keys)

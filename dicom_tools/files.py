@@ -51,6 +51,14 @@ class File(NamedTuple):
         return os.stat(self.path).st_size  # noqa: PTH116
 
 
+AnyFile = File | str | os.PathLike[str]
+
+
+def as_file(file: AnyFile) -> File:
+    """Return a path as a File."""
+    return file if isinstance(file, File) else File(os.fspath(file))
+
+
 class Folder(NamedTuple):
     """The files directly in one folder, or the `problem` that kept it from being listed."""
 

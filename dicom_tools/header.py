@@ -6,7 +6,6 @@ Building a pydicom Dataset for every slice would take most of a study's reading 
 from __future__ import annotations
 
 import io
-import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +22,7 @@ from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian
 from pydicom.valuerep import PersonName
 
 from dicom_tools.errors import InputError
-from dicom_tools.files import File
+from dicom_tools.files import AnyFile, File, as_file
 
 MAX_HEADER_BYTES = 64 << 20
 MAX_DOCUMENT_BYTES = 1 << 30
@@ -45,9 +44,9 @@ _AFTER_META, _AFTER_IDENTITY, _PIXEL_GROUP, _PIXEL_DATA = 0x00030000, 0x00200012
 
 _STORAGE = "1.2.840.10008.5.1.4.1.1."
 CT_CLASSES = (_STORAGE + "2", _STORAGE + "2.1", _STORAGE + "2.2")
+DICOMDIR = "1.2.840.10008.1.3.10"
 SECONDARY_CAPTURE = _STORAGE + "7"
 _KINDS = {
-    "1.2.840.10008.1.3.10": "DICOMDIR",
     _STORAGE + "66.4": "SEG",
     _STORAGE + "66.7": "SEG",
     _STORAGE + "481.3": "RTSTRUCT",
@@ -131,6 +130,7 @@ def open_data(file: File, syntax: str, start: int) -> Iterator[IO[bytes]]:
         # zipfile holds the standard library's only seekable reader of a bare deflate stream.
         entry = zipfile.ZipInfo()
         entry.compress_type, entry.compress_size, entry.file_size = zipfile.ZIP_DEFLATED, file.size() - start, 1 << 32
+        entry.CRC = None  # type: ignore[assignment]
         yield zipfile.ZipExtFile(stream, "r", entry)  # type: ignore[misc]
 
 
@@ -169,7 +169,7 @@ def read_header(file: File, *, identity_only: bool = False) -> Header:
 
 
 def _collect_data_set(header: Header, stream: io.BytesIO, identity_only: bool) -> bool:
-    if header.code("MediaStorageSOPClassUID") == "1.2.840.10008.1.3.10":
+    if header.code("MediaStorageSOPClassUID") == DICOMDIR:
         return True
     if not _collect(header, stream, _AFTER_IDENTITY):
         return False
@@ -211,13 +211,13 @@ def _collect(header: Header, stream: Any, end_tag: int) -> tuple[int, int, int] 
     return found
 
 
-def read_dataset(file: File | str | os.PathLike[str], *, pixels: bool = True) -> Dataset:
+def read_dataset(file: AnyFile, *, pixels: bool = True) -> Dataset:
     """Read a whole DICOM file, of at most 1 GiB, with pydicom.
 
     Raises:
         InputError: It is not DICOM, or is cut short (which pydicom alone would often let pass).
     """
-    file = file if isinstance(file, File) else File(os.fspath(file))
+    file = as_file(file)
     header = read_header(file, identity_only=True)
     if header.damage or not header.is_dicom:
         raise InputError(f"{file.name} {header.damage or 'is not a DICOM file'}")

@@ -57,15 +57,15 @@ def read_volumes(path: str | os.PathLike[str]) -> list[Volume]:
             except InputError as error:
                 problems.append(str(error))
     if not volumes:
-        raise InputError(problems[0]) if problems else _nothing_usable(studies, path)
+        raise InputError(problems[0]) if problems else nothing_usable(studies, path)
     for volume in volumes:
         volume.notes += [f"another scan here could not be read: {problem}" for problem in problems[:3]]
     return volumes
 
 
-def full_label(studies: Sequence[Study], index: int, candidate: Candidate) -> str:
-    """Return the label of a candidate of `studies[index]`: "3" in a lone study, "2:3" in the second of several."""
-    return f"{index + 1}:{candidate.label}" if len(studies) > 1 else candidate.label
+def full_label(index: int, count: int, candidate: Candidate) -> str:
+    """Return the label of a candidate in study `index` of `count`: "3" in a lone study, "2:3" in the second."""
+    return f"{index + 1}:{candidate.label}" if count > 1 else candidate.label
 
 
 def choose(studies: Sequence[Study], series: int | str | None, path: str | os.PathLike[str]) -> tuple[Study, Candidate]:
@@ -73,7 +73,7 @@ def choose(studies: Sequence[Study], series: int | str | None, path: str | os.Pa
     if series is None:
         found = [(n, c) for n, study in enumerate(studies) for c in study.candidates if c.is_ct]
         if all(candidate.problem for _, candidate in found):
-            raise _nothing_usable(studies, path)
+            raise nothing_usable(studies, path)
     else:
         place, _, name = str(series).rpartition(":")
         found = [(n, c) for n, s in enumerate(studies) if place.strip() in ("", str(n + 1)) for c in s.matching(name)]
@@ -83,13 +83,14 @@ def choose(studies: Sequence[Study], series: int | str | None, path: str | os.Pa
         return study, candidate
     listed = found or [(n, c) for n, study in enumerate(studies) for c in study.candidates if c.is_ct]
     if not listed:
-        raise _nothing_usable(studies, path)
-    listing = describe((full_label(studies, n, candidate), candidate) for n, candidate in listed)
+        raise nothing_usable(studies, path)
+    listing = describe((full_label(n, len(studies), candidate), candidate) for n, candidate in listed)
     cause = f"there are {len(found)} CT volumes" if found else f"there is no series {series}"
     raise InputError(f"{cause}; choose one with --series or series=: {listing}")
 
 
-def _nothing_usable(studies: Sequence[Study], path: str | os.PathLike[str]) -> InputError:
+def nothing_usable(studies: Sequence[Study], path: str | os.PathLike[str]) -> InputError:
+    """Return the error for studies that hold no usable CT volume."""
     if not studies:
         return InputError(f"found no DICOM, NIfTI, NRRD or MHA scan in {Path(path).absolute().name}")
     # A damaged CT is more likely to be what the user meant than anything beside it.
