@@ -1,11 +1,13 @@
 """Text in and out: measurements in reports, numbers in prompts, and users' tables. Imports no torch."""
 
+from medvlm_num.text.anatomy import NODE, site_and_side
 from medvlm_num.text.measurements import Mention, find_measurements
 from medvlm_num.text.numbers import NUM, join_numbers, split_numbers
 from medvlm_num.text.reports import read_report, read_reports, report_key
 from medvlm_num.text.tables import Row, Table, name_key, read_table, write_table
 
 __all__ = [
+    "NODE",
     "NUM",
     "Mention",
     "Row",
@@ -17,6 +19,7 @@ __all__ = [
     "read_reports",
     "read_table",
     "report_key",
+    "site_and_side",
     "split_numbers",
     "write_table",
 ]

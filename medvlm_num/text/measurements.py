@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dicom_tools import InputError
+from medvlm_num.text.anatomy import NODE
 from medvlm_num.text.cues import NO_CUES, Cue, Cues
 from medvlm_num.text.gaps import NOWHERE, Gap, read_gap
 from medvlm_num.text.quantities import Quantity, find_quantities, fold
@@ -158,7 +159,7 @@ def _locate(mention: Mention, last: Mention | None, lead: Gap, trail: Gap) -> No
     head, tail = lead.head, trail.tail
     mention.site = mention.site or head.site or tail.site
     mention.side = mention.side or head.side or tail.side
-    if tail.site == "lymph node" or (tail.site and tail.side and not head.side):
+    if tail.site == NODE or (tail.site and tail.side and not head.side):
         mention.site = tail.site
     source = tail if tail.image is not None else head
     if mention.image is None:

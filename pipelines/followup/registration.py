@@ -1,0 +1,186 @@
+"""Find where a place in an earlier scan lies in a later one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+
+import cv2
+import numpy as np
+import SimpleITK as sitk
+from scipy import fft, ndimage
+
+from dicom_tools import Volume
+
+LUNG_BELOW_HU = -500
+
+_BODY_STEP_MM = 6.0
+_BODY_WINDOW = (-1000, 400)
+_LUNG_WINDOW = (-1000, -200)  # A flat chest wall, since the lung slides along the ribs.
+_SOFT_WINDOW = (-200, 250)
+# Each round of local matching: the voxel size, the depth of anatomy compared round the lesion, and the reach.
+_ROUNDS_MM = ((4.0, 44, 32), (2.0, 24, 10), (1.0, 14, 4))
+_MAX_RADIUS_VOXELS = 24
+_WORTH_FOLLOWING = 0.35  # A weaker correlation may peak anywhere.
+
+
+@dataclass(frozen=True)
+class Match:
+    """Where a lesion's surroundings lie in the later scan.
+
+    Attributes:
+        likeness: The correlation of the surroundings' detail in the two scans, the lesion left out; 0 if unknown.
+        in_lung: The lesion lies in or against lung.
+    """
+
+    point_lps: np.ndarray
+    likeness: float
+    in_lung: bool
+
+
+class Registration:
+    """A rigid alignment of two axial scans at low resolution, refined round each lesion on demand.
+
+    Attributes:
+        likeness: The correlation of the two bodies' detail where the scans overlap.
+    """
+
+    def __init__(self, prior: Volume, later: Volume) -> None:
+        self._prior, self._later = prior, later
+        (fixed, fixed_corner), (moving, moving_corner) = _whole(prior), _whole(later)
+        # Table positions and coverage differ freely, so every shift is tried before any is refined.
+        padding = [(n - 1, n - 1) for n in fixed.shape]
+        details = [_detail(np.clip(image, *_BODY_WINDOW), 4) for image in (fixed, moving)]
+        weight = np.isfinite(fixed).astype(np.float32)
+        least = 0.2 * min(weight.sum(), np.isfinite(moving).sum())
+        scores, overlap = _correlate(details[0], weight, np.pad(details[1], padding, constant_values=np.nan), least)
+        best = np.unravel_index(np.argmax(scores * overlap**0.25), scores.shape)
+        shift = moving_corner - fixed_corner + _BODY_STEP_MM * (np.array(best) - np.array(fixed.shape) + 1)
+        centre = fixed_corner + _BODY_STEP_MM * (np.array(fixed.shape) - 1) / 2
+        self.transform = sitk.Euler3DTransform(centre.tolist(), 0, 0, 0, shift.tolist())
+        if min(*fixed.shape, *moving.shape) >= 8:
+            _refine(self.transform, _image(fixed, fixed_corner), _image(moving, moving_corner))
+        aligned = resample(later, fixed_corner, fixed.shape, _BODY_STEP_MM, self.transform)
+        self.likeness = float(_correlate(details[0], weight, _detail(np.clip(aligned, *_BODY_WINDOW), 4), 1)[0].max())
+
+    def match(self, centre_lps: np.ndarray, diameter_mm: float) -> Match:
+        """Follow the anatomy round a lesion. The lesion itself is left out, since it may have changed or gone."""
+        hole_mm = 0.7 * diameter_mm + 1
+        around = cube(self._prior, centre_lps, 5, (0.5 * diameter_mm + 4) / 5)
+        in_lung = bool((around < LUNG_BELOW_HU).mean() > 0.2)
+        window = _LUNG_WINDOW if in_lung else _SOFT_WINDOW
+        shift, likeness = np.zeros(3), 0.0
+        for finest_mm, depth_mm, reach_mm in _ROUNDS_MM:
+            step_mm = max(finest_mm, (hole_mm + depth_mm) / _MAX_RADIUS_VOXELS)
+            radius, reach = round((hole_mm + depth_mm) / step_mm), round(reach_mm / finest_mm)
+            distance = np.linalg.norm(np.indices([2 * radius + 1] * 3) - radius, axis=0)
+            weight = (distance * step_mm > hole_mm) * np.maximum(1 - (distance / radius) ** 2, 0)
+            template = np.clip(cube(self._prior, centre_lps, radius, step_mm), *window)
+            template[distance * step_mm <= hole_mm] = np.nan
+            weight = (weight * np.isfinite(template)).astype(np.float32)
+            scene = np.clip(cube(self._later, centre_lps + shift, radius + reach, step_mm, self.transform), *window)
+            scores, _ = _correlate(_detail(template, 3), weight, _detail(scene, 3), 0.35 * weight.sum())
+            offsets = np.indices(scores.shape) - reach
+            near = scores - 0.1 * (offsets**2).sum(0) / reach**2  # Ribs repeat: of equal matches take the nearest.
+            best = np.unravel_index(np.argmax(near), scores.shape)
+            if scores[best] >= _WORTH_FOLLOWING:
+                shift += step_mm * (np.array(best) - reach)
+            if finest_mm <= 2:
+                likeness = max(likeness, float(scores[best]))
+        return Match(np.array(self.transform.TransformPoint((centre_lps + shift).tolist())), likeness, in_lung)
+
+
+def cube(
+    volume: Volume, centre_lps: np.ndarray, radius: int, step_mm: float, transform: sitk.Transform | None = None
+) -> np.ndarray:
+    """Resample `radius` voxels on each side of a point."""
+    return resample(volume, centre_lps - radius * step_mm, (2 * radius + 1,) * 3, step_mm, transform)
+
+
+def resample(
+    volume: Volume,
+    corner_lps: np.ndarray,
+    shape: tuple[int, ...],
+    step_mm: float,
+    transform: sitk.Transform | None = None,
+) -> np.ndarray:
+    """Resample onto a grid [x, y, z] in LPS, with NaN beyond the scan. Only the slices needed are decoded.
+
+    Args:
+        transform: Maps the grid's points to the volume's.
+    """
+    transform = transform or sitk.Transform()
+    corners = [transform.TransformPoint((corner_lps + step_mm * np.multiply(shape, ends)).tolist()) for ends in _ENDS]
+    voxels = volume.to_voxel(corners)
+    bins = np.maximum((step_mm / volume.spacing_mm / (1, 1, 1.5)).astype(int), 1)
+    low = np.maximum(np.floor(voxels.min(0)).astype(int) - bins, 0)
+    count = (np.minimum(np.ceil(voxels.max(0)).astype(int) + bins + 1, volume.shape) - low) // bins
+    if count.min() < 1:
+        return np.full(shape, np.nan, np.float32)
+    high = low + count * bins
+    planes = (volume.slice(k)[low[0] : high[0], low[1] : high[1]].T for k in range(low[2], high[2], bins[2]))
+    block = [cv2.resize(np.fmax(p, -1000, dtype=np.float32), count[:2], interpolation=cv2.INTER_AREA) for p in planes]
+    axes = volume.affine_lps[:3, :3] * bins
+    spacing = np.linalg.norm(axes, axis=0)
+    image = sitk.GetImageFromArray(np.stack(block))
+    image.SetOrigin(volume.to_lps(low + (bins - 1) * (0.5, 0.5, 0)).tolist())
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection((axes / spacing).ravel().tolist())
+    size, origin = [int(n) for n in shape], corner_lps.tolist()
+    out = sitk.Resample(image, size, transform, sitk.sitkLinear, origin, [step_mm] * 3, np.eye(3).ravel(), np.nan)
+    return sitk.GetArrayFromImage(out).T
+
+
+_ENDS = list(product((0, 1), repeat=3))
+
+
+def _whole(volume: Volume) -> tuple[np.ndarray, np.ndarray]:
+    corners = volume.to_lps(np.array(_ENDS) * (np.array(volume.shape) - 1))
+    shape = tuple((np.ptp(corners, axis=0) // _BODY_STEP_MM).astype(int) + 1)
+    corner = corners.mean(0) - _BODY_STEP_MM * (np.array(shape) - 1) / 2
+    return resample(volume, corner, shape, _BODY_STEP_MM), corner
+
+
+def _detail(image: np.ndarray, sigma: float) -> np.ndarray:
+    """Take away the local mean, which any two bodies share. NaN stays NaN."""
+    known = np.isfinite(image).astype(np.float32)
+    total, count = (ndimage.uniform_filter(part, int(2 * sigma) + 1) for part in (np.nan_to_num(image), known))
+    return image - total / np.maximum(count, 1e-3)
+
+
+def _correlate(
+    template: np.ndarray, weight: np.ndarray, scene: np.ndarray, least_overlap: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weighted correlation of two zero-mean images, and their overlap, for each place in the scene."""
+    size = [fft.next_fast_len(n, real=True) for n in scene.shape]
+    places = tuple(slice(n - m + 1) for n, m in zip(scene.shape, template.shape, strict=True))
+
+    def total(of_template: np.ndarray, of_scene: np.ndarray) -> np.ndarray:
+        return fft.irfftn(fft.rfftn(of_template, size).conj() * fft.rfftn(of_scene, size), size)[places]
+
+    known, a, b = np.isfinite(scene).astype(np.float32), np.nan_to_num(template), np.nan_to_num(scene)
+    overlap = np.maximum(total(weight, known), 0)
+    # One HU of noise keeps flat regions from matching by rounding error.
+    spread = (total(weight * a * a, known) + overlap) * (total(weight, b * b) + overlap)
+    scores = total(weight * a, b) / np.sqrt(np.maximum(spread, 1))
+    return np.where(overlap >= least_overlap, scores, 0), overlap
+
+
+def _image(array: np.ndarray, corner_lps: np.ndarray) -> sitk.Image:
+    image = sitk.GetImageFromArray(np.clip(np.nan_to_num(array, nan=-1000), *_BODY_WINDOW).T)
+    image.SetOrigin(corner_lps.tolist())
+    image.SetSpacing([_BODY_STEP_MM] * 3)
+    return image
+
+
+def _refine(transform: sitk.Euler3DTransform, fixed: sitk.Image, moving: sitk.Image) -> None:
+    method = sitk.ImageRegistrationMethod()
+    method.SetMetricAsCorrelation()
+    method.SetMetricSamplingStrategy(method.REGULAR)
+    method.SetMetricSamplingPercentage(min(1, 12000 / fixed.GetNumberOfPixels()), seed=1)
+    method.SetInterpolator(sitk.sitkLinear)
+    method.SetOptimizerAsRegularStepGradientDescent(2.0, 0.05, 50, gradientMagnitudeTolerance=1e-8)
+    method.SetOptimizerScalesFromPhysicalShift()
+    method.SetInitialTransform(transform, inPlace=True)
+    method.SetNumberOfWorkUnits(1)  # Sums in a fixed order, so that a rerun gives the same digits.
+    method.Execute(fixed, moving)

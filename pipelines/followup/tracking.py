@@ -1,0 +1,166 @@
+"""Find each lesion of an earlier scan in a later one, and measure it afresh."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from scipy import ndimage
+
+from dicom_tools import Change, Finding, InputError, Series, Volume
+from medvlm_num.text import name_key
+from pipelines.agreement import doubted, is_same_lesion
+from pipelines.blobs import TISSUES, find_blobs
+from pipelines.followup.change import difference, doubling_days
+from pipelines.followup.registration import Match, Registration, cube
+
+if TYPE_CHECKING:
+    from medvlm_num import Measurer
+
+# Correlations of detail. Below the first of each pair nothing is trusted; below the second, a person must check.
+_BODY_LIKENESS = (0.25, 0.5)
+_LOCAL_LIKENESS = (0.2, 0.45)
+_SCREENED, _MEASURED = 24, 3
+
+
+def follow_up(
+    volume: Volume, prior_volume: Volume, prior_findings: Sequence[Finding], measurer: Measurer
+) -> list[Finding]:
+    """Return for each earlier finding the same lesion in `volume`, with its identifiers and its `change`.
+
+    The earlier size only bounds the search: each lesion is measured from a point alone. One that is "gone",
+    "outside this scan" or "not found" is declined.
+
+    Raises:
+        InputError: The scans are of two patients, or the earlier one has the later date.
+    """
+    then, now = prior_volume.series or Series(), volume.series or Series()
+    check_same_patient(then, now)
+    if now.study_date and then.study_date > now.study_date:
+        raise InputError("the earlier study is dated after this one: swap them")
+    if not prior_findings:
+        return []
+    earlier, later = prior_volume.axial(), volume.axial()
+    registration = Registration(earlier, later)
+    findings = []
+    for prior in prior_findings:
+        finding = _find_again(prior, earlier, later, registration, measurer)
+        change = replace(
+            finding.change or Change("found"),
+            prior_date=then.study_date,
+            prior_long_mm=prior.long_axis and prior.long_axis.value,
+            prior_short_mm=prior.short_axis and prior.short_axis.value,
+        )
+        if prior.long_axis and finding.long_axis:
+            days = doubling_days(prior.long_axis, finding.long_axis, then.study_date, now.study_date)
+            change = replace(change, long_axis=difference(prior.long_axis, finding.long_axis), doubling_days=days)
+        names = {"label": prior.label, "tracking_id": prior.tracking_id, "tracking_uid": prior.tracking_uid}
+        findings.append(replace(finding, change=change, **names))  # type: ignore[arg-type]
+    return [
+        doubted(finding, "another earlier lesion leads here too: if they have merged, count this size once")
+        if finding.box
+        and any(other.box and is_same_lesion(finding, other) for other in findings if other is not finding)
+        else finding
+        for finding in findings
+    ]
+
+
+def check_same_patient(first: Series, second: Series) -> None:
+    """Refuse two patient IDs or two birth dates, and two names where an ID is missing."""
+    marks = {"patient IDs": (first.patient_id, second.patient_id)}
+    if not (first.patient_id and second.patient_id):
+        marks["names"] = (name_key(first.patient_name), name_key(second.patient_name))
+    marks["birth dates"] = (first.patient_birth_date, second.patient_birth_date)
+    for what, (a, b) in marks.items():
+        if a and b and a != b:
+            raise InputError(f"the two studies are of different patients: their {what} differ")
+
+
+def _missing(
+    outcome: Literal["gone", "outside this scan", "not found"], why: str, match: Match | None = None
+) -> Finding:
+    point = match and (float(match.point_lps[0]), float(match.point_lps[1]), float(match.point_lps[2]))
+    return Finding("declined", f"{outcome}: {why}", point_lps=point, change=Change(outcome))
+
+
+def _centre(finding: Finding) -> np.ndarray:
+    return np.mean([finding.box.min_lps, finding.box.max_lps], axis=0) if finding.box else np.array(finding.point_lps)
+
+
+def _find_again(
+    prior: Finding, earlier: Volume, later: Volume, registration: Registration, measurer: Measurer
+) -> Finding:
+    was_gone = bool(prior.change and prior.change.outcome == "gone")
+    if prior.point_lps is None or not (prior.long_axis or was_gone):
+        return _missing("not found", "it was not measured in the earlier study; give a point in it")
+    if registration.likeness < _BODY_LIKENESS[0]:
+        return _missing("not found", "the scans cannot be aligned; check that they show the same part of one patient")
+    size_mm = prior.long_axis.value if prior.long_axis else 8.0
+    match = registration.match(_centre(prior), size_mm)
+    aligned = registration.likeness >= _BODY_LIKENESS[1]
+    if not later.contains(match.point_lps):
+        if aligned:
+            return _missing("outside this scan", "this scan does not cover its place")
+        return _missing("not found", "the scans align poorly, and this one may not cover its place")
+    sure = aligned and match.likeness >= _LOCAL_LIKENESS[1]
+    if not aligned and match.likeness < _LOCAL_LIKENESS[1]:
+        return _missing("not found", "the scans align poorly round it; give a point in it")
+
+    left = None if was_gone else _share_left(earlier, later, prior, match)
+    found = _search(later, match, size_mm, prior.kind, measurer)
+    if found and not (sure and left is not None and left < 0.1):
+        return found if sure else doubted(found, "the anatomy round it has changed: check that it is the same lesion")
+    if sure and (was_gone or (left is not None and left < 0.1)):
+        return _missing("gone", "its place is in this scan and shows no lesion; confirm that on the images", match)
+    return _missing("not found", "the model measures no lesion at its place; give a point in it", match)
+
+
+def _search(later: Volume, match: Match, size_mm: float, kind: str, measurer: Measurer) -> Finding | None:
+    """Return the likeliest lesion that covers the matched place or lies within its error."""
+    slack_mm = 2 + 8 * max(0.7 - match.likeness, 0) + later.spacing_mm[2] / 2
+    reach_mm = slack_mm + 0.35 * size_mm
+    step_mm = max(later.spacing_mm[2], reach_mm / 2)
+    planes = [match.point_lps + n * step_mm * later.normal_lps for n in (0, -1, 1)]
+    planes = [point for point in planes if later.contains(point)]
+    diameters = np.unique(np.maximum(size_mm * np.array([0.4, 0.7, 1.2]), 3))
+    tissues = TISSUES[:1] if match.in_lung else TISSUES[1:]
+    blobs = [blob for point in planes for blob in find_blobs(later, point, 2 * reach_mm, diameters, tissues=tissues)]
+    points = [*planes, *(blob.point_lps for blob in sorted(blobs, key=lambda blob: -blob.strength)[:_SCREENED])]
+
+    def worth(finding: Finding) -> float:
+        if finding.kind != kind or not finding.long_axis:
+            return 0
+        off = np.linalg.norm(_centre(finding) - match.point_lps)
+        off /= slack_mm + 0.35 * max(size_mm, finding.long_axis.value)
+        return (finding.confidence or 0) * math.exp(-(off**2)) if off < 1 else 0
+
+    rough = sorted(measurer.screen(later, points), key=worth, reverse=True)[:_MEASURED]
+    points = [match.point_lps, *(np.array(finding.point_lps) for finding in rough if worth(finding))]
+    findings = [f for f in measurer.measure_many(later, points) if f.status != "declined" and worth(f)]
+    return max(findings, key=lambda finding: worth(finding) * (1 + (finding.status == "measured")), default=None)
+
+
+def _share_left(earlier: Volume, later: Volume, prior: Finding, match: Match) -> float | None:
+    """Return how much of the lesion's contrast still shows near its place, or None if the scans cannot tell."""
+    size_mm = prior.short_axis.value if prior.short_axis else 0
+    if size_mm < later.spacing_mm[2]:
+        return None
+    step_mm = max(size_mm / 8, 0.75)
+    radius = round((0.7 * size_mm + 4) / step_mm)
+    distance_mm = step_mm * np.linalg.norm(np.indices([2 * radius + 1] * 3) - radius, axis=0)
+    core, shell = distance_mm <= 0.25 * size_mm + 1, distance_mm >= radius * step_mm
+    cubes = cube(earlier, _centre(prior), radius, step_mm), cube(later, match.point_lps, radius, step_mm)
+    if not all(np.isfinite(hu[distance_mm <= 0.5 * size_mm]).all() for hu in cubes):
+        return None
+    around = [np.nanpercentile(hu[shell], 30 if match.in_lung else 50) for hu in cubes]
+    before, after = (
+        ndimage.gaussian_filter(np.nan_to_num(hu - level), 1) for hu, level in zip(cubes, around, strict=True)
+    )
+    contrast = np.median(before[core])
+    # In another phase of contrast a lesion can hide without having gone.
+    if abs(contrast) < 25 or (not match.in_lung and abs(around[0] - around[1]) > 20):
+        return None
+    return float(np.percentile(after[core] / contrast, 90))
