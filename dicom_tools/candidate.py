@@ -128,6 +128,8 @@ class Candidate:
             notes.append(f"a gantry tilt of {tilt:.1f} degrees is kept in the affine as a shear")
         if layout.padding_hu is not None:
             notes.append(f"pixels of {layout.padding_hu:g} HU are padding outside the field of view")
+        if len({image.series_uid for image in self.images}) > 1:
+            notes.append("each file has its own series UID; they were joined by series number and position")
         references = {(image.sop_instance_uid, image.frame) for image in self.images if image.sop_instance_uid}
         if len(references) < len(self.images) or not (series.study_uid and series.series_uid):
             notes.append("UIDs are empty or repeated, so a DICOM SR cannot reference these images")

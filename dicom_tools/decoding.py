@@ -118,13 +118,14 @@ class SliceArray:
     """Slices gathered into one array [i, j, k], which stays int16 until a slice needs float32."""
 
     def __init__(self, columns: int, rows: int, count: int) -> None:
-        self._planes: np.ndarray = np.empty((count, rows, columns), np.int16)
+        self._shape = count, rows, columns
+        self._planes: np.ndarray = np.empty(0, np.int8)  # Sized only once a slice has proved the header right.
         self._filled: list[int] = []
 
     def put(self, k: int, plane: np.ndarray) -> None:
         """Set slice `k` from an array [row, column] in HU."""
         if plane.dtype.itemsize > self._planes.dtype.itemsize:
-            wider = np.empty(self._planes.shape, np.float32)
+            wider = np.empty(self._shape, plane.dtype)
             for filled in self._filled:
                 wider[filled] = self._planes[filled]
             self._planes = wider
@@ -134,4 +135,4 @@ class SliceArray:
     @property
     def hu(self) -> np.ndarray:
         """The array, in which each slice is contiguous."""
-        return self._planes.T
+        return self._planes.reshape(self._shape).T

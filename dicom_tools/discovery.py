@@ -21,6 +21,7 @@ from dicom_tools.volume import Series
 VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _NOT_DICOM = "is not DICOM, though it is named like a slice"
+_TIES = ("SeriesInstanceUID", "FrameOfReferenceUID")
 
 _Key = tuple[str, ...]
 
@@ -142,20 +143,25 @@ def _name_pattern(file: File) -> str:
 def _assign(headers: Iterable[Header]) -> Iterator[_Share]:
     """Give each file of one folder to its study, and one that cannot say to the studies beside it."""
     studies: dict[_Key, None] = {}
-    placed: list[File] = []
+    placed: list[tuple[File, _Key]] = []
     unplaced: list[Header] = []
     for share in _by_study(headers, unplaced):
         studies[share.key] = None
-        placed.append(share.header.file)
+        placed.append((share.header.file, share.key))
         yield share
-    patterns = set(map(_name_pattern, placed)) if unplaced else set()
+    if not unplaced:
+        return
+    patterns = {_name_pattern(file) for file, _ in placed}
+    namesakes = group(placed, lambda pair: pair[0].stem)
     for header in unplaced:
         named_dicom = header.file.name.lower().endswith(_DICOM_SUFFIXES)
         is_slice = header.is_dicom or _name_pattern(header.file) in patterns or (named_dicom and bool(header.damage))
         if not (is_slice or (named_dicom and studies)):
             continue
         patient = header.text("PatientID")
-        keys = [key for key in studies if patient in ("", key[0])]
+        near = dict.fromkeys(key for _, key in namesakes.get(header.file.stem, []))
+        keys = [key for key in near or studies if patient in ("", key[0])]
+        keys = keys or (list(near) if len(near) == 1 else [])  # The damage may lie in the patient ID.
         if not keys:
             yield _Share((patient, header.file.folder, ""), _as_slice(header))
         for key in keys:
@@ -167,6 +173,7 @@ def _by_study(headers: Iterable[Header], unplaced: list[Header]) -> Iterator[_Sh
     """Yield the files of one folder that name their study, and add the others to `unplaced`."""
     seen: set[_Key] = set()
     lone: dict[_Key, Header] = {}
+    owners: dict[str, _Key] = {}
     for header in headers:
         uid, patient = header.code("StudyInstanceUID"), header.text("PatientID")
         if header.code("MediaStorageSOPClassUID") == DICOMDIR:
@@ -178,12 +185,20 @@ def _by_study(headers: Iterable[Header], unplaced: list[Header]) -> Iterator[_Sh
         key = (patient, uid) if uid else (patient, header.file.folder, header.code("StudyDate"))
         if key in lone:
             yield _Share(key, lone.pop(key))
-        if key in seen or header.sop_class != CT_CLASSES[0]:
+        if key in seen:
+            owners.update(dict.fromkeys(map(header.code, _TIES), key))
             yield _Share(key, header)
         else:
             lone[key] = header
         seen.add(key)
     # ITK makes up a study UID for every file that it writes: such slices share only their series.
     marks = ("PatientID", "StudyDate", "SeriesInstanceUID")
-    for keys in group(lone, lambda key: tuple(map(lone[key].code, marks))).values():
-        yield from (_Share(keys[0], lone[key]) for key in keys)
+    for first, *rest in group(lone, lambda key: tuple(map(lone[key].code, marks))).values():
+        for key in (first, *rest):
+            joined = lone[key].sop_class == CT_CLASSES[0] and lone[key].code("SeriesInstanceUID")
+            yield _Share(first if joined else key, lone[key])
+        if owners and not rest:  # A study of one file may be a slice whose identity was damaged.
+            header = read_header(lone[first].file)
+            near = [owners[uid] for uid in map(header.code, _TIES) if uid and uid in owners]
+            if header.kind == "CT" and (near or header.damage):
+                yield from (_Share(key, header, own=False) for key in dict.fromkeys(near or owners.values()))

@@ -38,6 +38,11 @@ class File(NamedTuple):
         """The folder that holds the file, which may lie inside an archive."""
         return str(self)[: -len(self.name) - 1]
 
+    @property
+    def stem(self) -> str:
+        """The path without the name's last number, which the slices of one series often share."""
+        return self.folder + "/" + re.sub(r"\d+\D*$", "", self.name)
+
     def open(self) -> IO[bytes]:
         """Open for reading."""
         if self.member:
@@ -102,6 +107,11 @@ def walk(path: str | os.PathLike[str]) -> Iterator[Folder]:
             yield from _zip_folders(archive)
 
 
+def expansion_limit(size: int) -> int:
+    """Return how far `size` compressed bytes may expand."""
+    return min(MAX_ZIP_BYTES, max(_ANY_RATIO_BYTES, MAX_ZIP_RATIO * size))
+
+
 def _is_litter(name: str) -> bool:
     return name.startswith("._") or name == "__MACOSX"
 
@@ -136,7 +146,7 @@ def _open_archive(path: str, version: tuple[int, ...]) -> zipfile.ZipFile:
     expanded = sum(member.file_size for member in members)
     if len(members) > MAX_ZIP_FILES:
         raise InputError(f"{name} holds more than {MAX_ZIP_FILES:,} files: unpack it first")
-    if expanded > min(MAX_ZIP_BYTES, max(_ANY_RATIO_BYTES, MAX_ZIP_RATIO * Path(path).stat().st_size)):
+    if expanded > expansion_limit(Path(path).stat().st_size):
         limit = f"{MAX_ZIP_BYTES >> 30} GiB or {MAX_ZIP_RATIO} times its size"
         raise InputError(f"{name} expands to {expanded >> 20:,} MiB, past the limit of {limit}")
     for member in members:

@@ -77,8 +77,8 @@ def fit_grid(positions_lps: np.ndarray, normal: np.ndarray) -> Grid:
     count = int(np.ceil(extent / max(steps.min(), steps.mean() / 4) - 1e-6))
     ks = (depths - depths[0]) / extent * count
     origin, step, error = _fit_line(ks, positions_lps)
-    if error > _SHIFT_MM:
-        raise InputError(f"its ImagePositionPatient values lie up to {error:.1f} mm off one line")
+    if error > 1.5 * ROUNDING_MM:
+        raise InputError(f"its ImagePositionPatient values lie up to {error:.2f} mm off one line")
     note = f"uneven steps of {steps.min():.2f} to {steps.max():.2f} mm were resampled to {extent / count:.2f} mm"
     return Grid(origin, step, np.interp(np.arange(count + 1), ks, order).round(6), ks, note)
 

@@ -22,11 +22,12 @@ from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian
 from pydicom.valuerep import PersonName
 
 from dicom_tools.errors import InputError
-from dicom_tools.files import AnyFile, File, as_file
+from dicom_tools.files import AnyFile, File, as_file, expansion_limit
 
 MAX_HEADER_BYTES = 64 << 20
 MAX_DOCUMENT_BYTES = 1 << 30
 _FIRST_READ_BYTES = 16 << 10
+_MAX_ITEMS = 500_000  # pydicom spends a kilobyte on each sequence item, however small.
 
 _WANTED = """
     MediaStorageSOPClassUID MediaStorageSOPInstanceUID TransferSyntaxUID SpecificCharacterSet ImageType SOPClassUID
@@ -129,7 +130,8 @@ def open_data(file: File, syntax: str, start: int) -> Iterator[IO[bytes]]:
             return
         # zipfile holds the standard library's only seekable reader of a bare deflate stream.
         entry = zipfile.ZipInfo()
-        entry.compress_type, entry.compress_size, entry.file_size = zipfile.ZIP_DEFLATED, file.size() - start, 1 << 32
+        entry.compress_type, entry.compress_size = zipfile.ZIP_DEFLATED, file.size() - start
+        entry.file_size = expansion_limit(entry.compress_size)
         entry.CRC = None  # type: ignore[assignment]
         yield zipfile.ZipExtFile(stream, "r", entry)  # type: ignore[misc]
 
@@ -162,7 +164,9 @@ def read_header(file: File, *, identity_only: bool = False) -> Header:
         except Exception:  # pydicom raises many kinds on malformed bytes; the head may also just be too short.
             pass
         if len(head) < size or size >= MAX_HEADER_BYTES:
-            too_long = f"is damaged, or has a header over {MAX_HEADER_BYTES >> 20} MiB"
+            if not header.raw and header.start == 0 and stream.getvalue()[128:132] != b"DICM":
+                return Header(file, is_dicom=False)
+            too_long = f"is damaged, or has a header over {MAX_HEADER_BYTES >> 20} MiB or {_MAX_ITEMS:,} items"
             header.damage = "is cut short or damaged in its header" if len(head) < size else too_long
             return header
         size *= 16
@@ -171,16 +175,22 @@ def read_header(file: File, *, identity_only: bool = False) -> Header:
 def _collect_data_set(header: Header, stream: io.BytesIO, identity_only: bool) -> bool:
     if header.code("MediaStorageSOPClassUID") == DICOMDIR:
         return True
+    if len(head := stream.getvalue()) > 8 * _MAX_ITEMS and head.count(b"\xfe\xff\x00\xe0") > _MAX_ITEMS:
+        return False
     if not _collect(header, stream, _AFTER_IDENTITY):
         return False
-    if identity_only or header.kind != "CT":
+    # Without a study UID, only reading on can tell an anonymised file from a damaged one.
+    if header.code("StudyInstanceUID") and (identity_only or header.kind != "CT"):
+        return True
+    if header.kind in ("SR", "SEG", "RTSTRUCT") or (header.kind != "CT" and header.code("Modality")):
         return True
     found = _collect(header, stream, _PIXEL_GROUP)
     if found and found[0] < _PIXEL_DATA:
         found = _collect(header, stream, _PIXEL_DATA)
     if found and found[0] == _PIXEL_DATA:
         header.pixels = found[1:]
-    return found is not None
+        return True
+    return found is not None and header.kind == "CT" and header.sop_class not in ("", *CT_CLASSES)
 
 
 def _collect(header: Header, stream: Any, end_tag: int) -> tuple[int, int, int] | None:

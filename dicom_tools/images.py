@@ -93,7 +93,8 @@ def read_images(header: Header) -> list[Image]:
         InputError: It is damaged or lacks a tag. The message is a phrase that follows the file's name.
     """
     raw, sop_class = header.raw, header.sop_class
-    _check_kind(raw.get("ImageType"), sop_class, "ImagePositionPatient" in raw or bool(header.damage))
+    placed = bool(header.damage or raw.get("ImagePositionPatient") or raw.get("ImageOrientationPatient"))
+    _check_kind(raw.get("ImageType"), sop_class, placed)
     if header.pixels is None:
         if sop_class and sop_class not in CT_CLASSES and "Rows" not in raw:
             raise NotASlice("not an image")
@@ -179,7 +180,7 @@ def _layout(values: tuple[bytes | None, ...], sop_class: str) -> Layout:
     unit = code(raw["RescaleType"]).upper()
     notes = []
     # ITK and GDCM write "US" (unspecified) on ordinary CT; only an Enhanced CT or a map means it.
-    if unit == "US" and sop_class != CT_CLASSES[1] and "PERFUSION" not in terms[2:3] * (terms[0] == "DERIVED"):
+    if unit == "US" and sop_class != CT_CLASSES[1] and not {"DERIVED", "PERFUSION"} <= set(terms):
         notes.append("RescaleType is US (unspecified); the values were taken as HU")
     elif unit and not re.match(r"HU$|HOUNSFIELD|H\.U", unit):
         raise NotASlice(f"not in HU (RescaleType {unit[:16]!r})")

@@ -49,7 +49,7 @@ def read_volumes(path: str | os.PathLike[str]) -> list[Volume]:
     studies = find_studies(path)
     volumes, problems = [], []
     for study in studies:
-        if study.problem and not any(not c.is_ct for c in study.candidates):
+        if study.problem and _meant_as_ct(study):
             problems.append(study.problem)
         for candidate in study.candidates:
             try:
@@ -94,5 +94,8 @@ def nothing_usable(studies: Sequence[Study], path: str | os.PathLike[str]) -> In
     if not studies:
         return InputError(f"found no DICOM, NIfTI, NRRD or MHA scan in {Path(path).absolute().name}")
     # A damaged CT is more likely to be what the user meant than anything beside it.
-    study = max(studies, key=lambda study: not study.candidates or any(c.is_ct for c in study.candidates))
-    return InputError(study.problem)
+    return InputError(max(studies, key=_meant_as_ct).problem)
+
+
+def _meant_as_ct(study: Study) -> bool:
+    return not study.candidates or any(candidate.is_ct for candidate in study.candidates)

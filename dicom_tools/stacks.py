@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from dicom_tools.grid import find_breaks
+from dicom_tools.grid import ROUNDING_MM, find_breaks
 from dicom_tools.images import HINT_TAGS, SCAN_TAGS, Image
 from dicom_tools.slice_store import same_pixels
 
@@ -136,13 +136,22 @@ def _phases(images: list[Image], level: dict[Image, int]) -> list[list[Image]]:
     def by_tag(index: int) -> list[list[Image]]:
         return list(group(images, lambda image: image.tags[index]).values())
 
+    splits = [by_tag(index) for index in range(len(SCAN_TAGS) + len(HINT_TAGS))]
     if not _repeat(images, level):
-        for index in range(len(SCAN_TAGS)):  # Two scans may also interleave without sharing a position.
-            parts = by_tag(index)
+        # Two scans may also interleave without sharing a position. Weaker signs count if they even out the steps.
+        splits[len(SCAN_TAGS) :] = (
+            []
+            if _is_even(images)
+            else [
+                parts
+                for parts in (*splits[len(SCAN_TAGS) :], _number_sweeps(images, level))
+                if min(map(len, parts)) > 2 and all(map(_is_even, parts))
+            ]
+        )
+        for parts in splits:
             if min(map(len, parts)) > 1 and any(level[b[0]] < level[a[-1]] for a, b in pairwise(parts)):
                 return parts
         return [images]
-    splits = [by_tag(index) for index in range(len(SCAN_TAGS) + len(HINT_TAGS))]
     splits.append(list(group(images, lambda image: image.file.folder).values()))
     splits.append(list(group(images, lambda image: image.file).values()))
     splits += _by_numbering(images, level)
@@ -152,6 +161,21 @@ def _phases(images: list[Image], level: dict[Image, int]) -> list[list[Image]]:
         return [images]
     phases = [phase for part in best for phase in (_phases(part, level) if len(best) > 1 else [part])]
     return sorted(phases, key=lambda phase: min(image.number or 0 for image in phase))
+
+
+def _is_even(images: list[Image]) -> bool:
+    return len(images) < 3 or np.ptp(np.diff(positions_of(images), axis=0), axis=0).max() <= 2 * ROUNDING_MM
+
+
+def _number_sweeps(images: list[Image], level: dict[Image, int]) -> list[list[Image]]:
+    """Cut the images, in order of their numbers, wherever they turn back along the scan."""
+    sweeps: list[list[Image]] = [[]]
+    for image in sorted(images, key=lambda image: image.number or 0):
+        last = [level[earlier] for earlier in sweeps[-1][-2:]]
+        if len(last) == 2 and (last[1] - last[0]) * (level[image] - last[1]) < 0:
+            sweeps.append([])
+        sweeps[-1].append(image)
+    return sorted((sorted(sweep, key=level.__getitem__) for sweep in sweeps), key=lambda sweep: level[sweep[0]])
 
 
 def _by_numbering(images: list[Image], level: dict[Image, int]) -> list[list[list[Image]]]:

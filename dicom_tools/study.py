@@ -130,7 +130,11 @@ def make_study(path: str, headers: list[Header], doubtful: list[Header]) -> Stud
     for (*_, what), members in group(others, lambda pair: (*_series_key(pair[0])[:2], pair[1])).items():
         files = [header.file for header, _ in members]
         problem = f"{files[0].name} is {what}"
-        study.candidates.append(Candidate(series_of(members[0][0]), files, problem=problem, is_ct=False))
+        other = series_of(members[0][0])
+        for candidate in study.candidates:
+            if candidate.is_ct and candidate.series and candidate.series.series_uid == other.series_uid != "":
+                candidate.notes.append(f"{len(files)} file(s) of the series were left out: {problem}")
+        study.candidates.append(Candidate(other, files, problem=problem, is_ct=False))
     study.identity = series_of(slices[0][0] if slices else max(headers, key=lambda header: len(header.raw)))
     _label(study.candidates)
     _choose(study)
@@ -172,21 +176,27 @@ def _ct_candidates(slices: list[tuple[Header, list[Image]]]) -> list[Candidate]:
 
 def _blame(candidates: list[Candidate], damaged: list[Header], doubtful: list[Header]) -> list[Candidate]:
     """Refuse the series that damaged files belong to. Return entries for those that belong to none."""
+    if not damaged and not doubtful:
+        return []
     by_uid = group(candidates, lambda c: c.series.series_uid if c.series else "")
-    folders = {c: {file.folder for file in c.files} for c in candidates} if damaged or doubtful else {}
-    copies = Counter(image.sop_instance_uid for c in folders for image in c.images if image.frame in (None, 1))
+    places = {c: {place for file in c.files for place in (file.folder, file.stem)} for c in candidates}
+    copies = Counter(image.sop_instance_uid for c in candidates for image in c.images)
     orphans = []
     for header, own in [(header, True) for header in damaged] + [(header, False) for header in doubtful]:
-        problem, uid = f"{header.file.name} {header.damage}", header.code("SeriesInstanceUID")
-        suspects = by_uid.get(uid, []) if uid else [c for c in candidates if header.file.folder in folders[c]]
+        fault = header.damage or "names another patient or study"
+        problem, uid = f"{header.file.name} {fault}", header.code("SeriesInstanceUID")
+        namesakes, neighbours = (
+            [c for c in candidates if place in places[c]] for place in (header.file.stem, header.file.folder)
+        )
+        suspects = by_uid.get(uid, [] if own else namesakes) if uid else namesakes or neighbours
         instance = header.code("SOPInstanceUID") or header.code("MediaStorageSOPInstanceUID")
-        spare = bool(instance) and copies[instance] == 1 and len(copies) > 1
-        certain = own and len({c.series for c in suspects}) == 1
+        spare = instance and copies[instance] == 1 < len(copies) and len(suspects) == 1
+        certain = own and (uid or len({c.series for c in suspects}) == 1)
         for candidate in suspects:
             has_hole = candidate.grid is not None and len(candidate.grid.places) > len(candidate.images)
             if spare:
                 candidate.notes.append(f"{problem}; a sound copy of it was used")
-            elif certain or has_hole or (own and uid):
+            elif certain or has_hole:
                 candidate.problem = candidate.problem or problem
             else:
                 candidate.notes.append(f"{problem}; if it was a slice of this series, the volume lacks it")

@@ -6,8 +6,10 @@ import tarfile
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 from dicom_tools import InputError, read_volume, read_volumes
+from dicom_tools.annotations import read_seg, read_sr_groups, read_sr_text
 from dicom_tools.discovery import find_studies, index_studies
 
 OUTCOMES = [
@@ -112,3 +114,25 @@ def test_cases_give_their_outcome(cases, outcome, subtests):
         if case["outcome"] == outcome:
             with subtests.test(name):
                 check_case(cases[name], case)
+
+
+def test_frames_that_are_not_byte_aligned_match_their_mask(cases):
+    folder = cases["seg_odd_size"]
+    (region,) = read_seg(folder / "in" / "label.seg", read_volume(folder / "in"))
+    np.testing.assert_array_equal(region.mask.T, sitk.GetArrayFromImage(sitk.ReadImage(folder / "ref" / "label.nrrd")))
+
+
+def test_reports_of_other_writers_are_read(cases):
+    assert "A mass of\nDiameter: 30 mm" in read_sr_text(cases["sr_text"] / "in" / "test-SR.dcm")
+    (viewer,) = read_sr_groups(cases["sr_tid1500_dcmjs"] / "in" / "sample-sr.dcm")
+    assert [(m.name, len(m.graphics)) for m in viewer.measurements] == [("long axis", 1), ("short axis", 1)]
+    (tumour,) = read_sr_groups(cases["sr_tid1500_dcmqi"] / "in" / "sr.dcm")
+    assert (tumour.tracking_id, tumour.segment[1]) == ("primary tumor", 1)
+
+
+def test_a_dicomdir_stands_for_its_tree(cases):
+    assert len(find_studies(cases["dicomdir"] / "in" / "DICOMDIR")) == 6
+
+
+def test_padding_is_reported(cases):
+    assert read_volume(cases["syn_padding"] / "in").padding_hu == -3024
