@@ -15,6 +15,7 @@ COMMANDS = {
     "studies": "list studies and series, and which would be used",
     "measure": "measure a lesion, answer a question, or check a report or an earlier scan",
     "batch": "measure many studies into CSV, DICOM SR and a review page",
+    "pacs": "list or fetch a PACS's studies, or send it results",
     "response": "give the RECIST 1.1 target response per patient and date",
     "grounding": "make, answer or score MedSeq-format tasks",
     "data": "make training records from masks, annotations or questions and answers",

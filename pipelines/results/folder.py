@@ -12,7 +12,7 @@ from typing import IO, Any
 from filelock import FileLock, Timeout
 
 from dicom_tools import InputError
-from pipelines.results.record import FORMAT_VERSION, StudyResult, load_versioned, to_json
+from pipelines.results.record import FORMAT_VERSION, StudyResult, digest, load_versioned, to_json
 
 MANIFEST = "medvlm.json"
 STUDY_FOLDERS = ("dicom", "pictures", "markups")  # Each holds one folder per study.
@@ -28,38 +28,40 @@ def read_results(path: str | Path) -> Iterator[StudyResult]:
     """Yield the results that a folder's tables show, in their order."""
     if not is_result_folder(path):
         raise InputError(f"that folder holds no results: it has no {MANIFEST}")
-    folder = ResultFolder(path)
-    for key in folder.keys():
-        if (result := folder.load(key)) is None:
-            raise InputError(f"results/{key}.json is missing or damaged: run the command that wrote it again")
-        yield result
+    return ResultFolder(path).results()
 
 
 class ResultFolder:
-    """Reads at any time, and writes inside a `with` block, which locks other runs out."""
+    """Reads at any time, and writes inside a `with` block, which locks other runs out.
 
-    def __init__(self, path: str | Path) -> None:
+    Args:
+        inputs: Where the scans lie. The folder may not be in there, or its DICOM objects would become inputs.
+    """
+
+    def __init__(self, path: str | Path, *, inputs: str | Path | None = None) -> None:
         self.path = Path(path).resolve()
+        if inputs is not None and self.path.is_relative_to(Path(inputs).resolve()):
+            raise InputError("the output folder lies among the scans, which are never written to: choose another")
         self.private = self.path / ".medvlm"
         self._lock = FileLock(self.private / "lock")
 
     def __enter__(self) -> ResultFolder:
         if not is_result_folder(self.path) and (taken := [n for n in _OUR_NAMES if (self.path / n).exists()]):
             raise InputError(f"the output folder holds a {taken[0]} that medvlm did not write: choose another folder")
-        self.keys()  # A newer format is refused before anything is touched.
+        self.study_keys()  # A newer format is refused before anything is touched.
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)  # Results name patients.
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
             raise InputError("another run is writing to this output folder: wait for it, or choose another") from None
         if not is_result_folder(self.path):
-            self.set_keys([])
+            self.set_study_keys([])
         return self
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    def keys(self) -> list[str]:
+    def study_keys(self) -> list[str]:
         """Return the keys of the studies that the tables show."""
         try:
             return load_versioned((self.path / MANIFEST).read_bytes(), "the result folder")["studies"]
@@ -70,9 +72,13 @@ class ResultFolder:
         except (ValueError, KeyError):
             raise InputError(f"the result folder's {MANIFEST} is damaged: choose another folder") from None
 
-    def set_keys(self, keys: Sequence[str]) -> None:
+    def set_study_keys(self, keys: Sequence[str]) -> None:
         """Record which studies the tables show."""
         self.write(MANIFEST, to_json({"format_version": FORMAT_VERSION, "studies": keys}).encode())
+
+    def has(self, key: str) -> bool:
+        """Tell whether a study has a stored result."""
+        return (self.path / f"results/{key}.json").exists()
 
     def load(self, key: str) -> StudyResult | None:
         """Return a study's stored result, or None if there is no whole one."""
@@ -80,6 +86,13 @@ class ResultFolder:
             return StudyResult.from_json((self.path / f"results/{key}.json").read_bytes())
         except FileNotFoundError:
             return None
+
+    def results(self) -> Iterator[StudyResult]:
+        """Yield the results that the tables show, in their order."""
+        for key in self.study_keys():
+            if (result := self.load(key)) is None:
+                raise InputError(f"results/{key}.json is missing or damaged: run the command that wrote it again")
+            yield result
 
     def save(self, result: StudyResult, files: Mapping[str, bytes]) -> None:
         """Replace a study's result and files. The record goes last, so one that exists has all its files."""
@@ -90,6 +103,14 @@ class ResultFolder:
                 shutil.rmtree(old)
         for name, data in {**files, record: to_json(result).encode()}.items():
             self.write(name, data)
+
+    def was_sent(self, result: StudyResult, url: str | None = None) -> bool:
+        """Tell whether these very DICOM objects have reached `url`, or without it any PACS."""
+        return any((self.private / "sent" / digest(result.dicom_files)).glob(digest(url) if url else "*"))
+
+    def mark_sent(self, result: StudyResult, url: str) -> None:
+        """Keep the receipt that `was_sent` looks for."""
+        self.write(f"{self.private.name}/sent/{digest(result.dicom_files)}/{digest(url)}", b"")
 
     def write(self, name: str, data: bytes) -> None:
         """Write a whole file, or nothing."""

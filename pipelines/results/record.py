@@ -15,7 +15,7 @@ from dicom_tools import Answer, Finding, InputError, Measurement
 FORMAT_VERSION = 1
 
 Source = Literal["point", "question", "report", "annotation", "earlier study"]
-StudyStatus = Literal["measured", "review", "declined", "skipped", "failed", "waiting"]
+StudyStatus = Literal["measured", "review", "declined", "skipped", "failed"]
 
 
 def to_json(value: Any) -> str:
@@ -106,7 +106,7 @@ class StudyResult:
     """All that one run found in one study.
 
     Attributes:
-        status: "failed" if the study, or something asked of it, was unusable; "skipped" if there was nothing to do.
+        status: "failed" if the study, or all that was asked of it, was unusable; "skipped" if it had no work.
         notes: What the reader did or saw.
         fingerprint: A digest of the inputs and the model, by which a batch knows that the result is current.
         settings: The site's settings in that run.
@@ -131,6 +131,11 @@ class StudyResult:
     def lesions(self) -> list[Finding]:
         """The findings that are tracked from study to study: all but the answers to questions."""
         return [entry.finding for entry in self.entries if entry.finding.tracking_uid]
+
+    @property
+    def dicom_files(self) -> list[str]:
+        """The SR and the key images. Their names hold their UIDs."""
+        return [name for name in self.files if name.startswith("dicom/")]
 
     @staticmethod
     def from_json(text: bytes) -> StudyResult | None:

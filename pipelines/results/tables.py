@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from dicom_tools import Measurement
+from medvlm_num.text import NODE, site_and_side
 from pipelines.results.record import Entry, StudyId, StudyResult
 
 # A measurement's name, and how its columns start and end.
@@ -17,7 +18,6 @@ _QUANTITIES = {
     "width": ("width", "mm"),
     "depth": ("depth", "mm"),
 }
-_NODE = re.compile(r"\bnod(es?|al)\b|\blymph(?!o)|adenopathy|\bLN\d*\b", re.IGNORECASE)
 
 
 def _columns(stem: str, unit: str) -> list[str]:
@@ -63,8 +63,9 @@ def _entry_cells(entry: Entry) -> dict[str, object]:
         "picture": entry.picture and entry.picture.file,
     }
     if finding.tracking_id:
-        names = (finding.tracking_id, finding.label, finding.reported.site if finding.reported else "")
-        cells["node"] = "yes" if any(map(_NODE.search, names)) else "no"
+        words = re.findall("[a-z]+", f"{finding.tracking_id} {finding.label}".lower())
+        sites = site_and_side(words)[0], finding.reported and finding.reported.site
+        cells["node"] = "yes" if NODE in sites else "no"
     for measurement in entry.measurements:
         cells |= _interval_cells(measurement, *_QUANTITIES[measurement.name])
     if image := finding.image:

@@ -1,0 +1,140 @@
+"""List the studies under a folder, and match the worklist and report files to them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from dicom_tools import InputError
+from dicom_tools.discovery import StudyEntry, index_studies
+from medvlm_num.text import report_key
+from pipelines.batch.worklist import Line
+from pipelines.results import StudyId, StudyResult
+from pipelines.results.record import digest
+from pipelines.study import Request, study_id
+
+_NOT_A_REPORT = re.compile(r"read_?me|licen[cs]e|copying|notice|^\.|(^|[\W_])log([\W_]|$)", re.IGNORECASE)
+
+
+@dataclass(eq=False)
+class Planned:
+    """One study and the work that is known before its files are read.
+
+    Attributes:
+        listed: Whether the worklist names it.
+        reports: Reports' texts, and files that hold one.
+    """
+
+    study: StudyId
+    entry: StudyEntry = field(repr=False)
+    listed: bool = False
+    requests: list[Request] = field(default_factory=list)
+    reports: list[str | Path] = field(default_factory=list, repr=False)
+
+    def fingerprint(self) -> str:
+        """Digest the work, and the path, size and time of each file that it reads."""
+        paths = {file.path for file in self.entry.files} | {str(r) for r in self.reports if isinstance(r, Path)}
+        work = self.listed, self.requests, [str(report) for report in self.reports]
+        return digest(self.study, work, [(path, *_stamp(path)) for path in sorted(paths)])
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The studies in order of folder, and a failed result for each worklist line that matches no single one."""
+
+    studies: list[Planned]
+    unmatched: list[StudyResult]
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a Path per slice is a measurable cost)
+    except OSError:
+        return ()
+    return status.st_size, status.st_mtime_ns
+
+
+def make_plan(root: Path, worklist: Sequence[Line] = ()) -> Plan:
+    """Plan a batch, from the first few tags of each file."""
+    root = root.absolute()
+    studies: dict[str, Planned] = {}
+    for entry in index_studies(root):
+        study = study_id(entry.identity, entry.path, name=os.path.relpath(entry.path, root))
+        while study.key in studies:
+            study = replace(study, key=digest(study.key))
+        studies[study.key] = Planned(study, entry)
+    if not studies:
+        raise InputError("there is no DICOM, NIfTI, NRRD or MHA scan in that folder")
+    planned = list(studies.values())
+    _add_report_files(planned, root)
+    unmatched = list(_add_worklist(planned, worklist, root)) if worklist else []
+    return Plan(planned, unmatched)
+
+
+def _up_to(path: Path, root: Path) -> list[Path]:
+    """Return a path and the folders above it, as far as `root`."""
+    return [path, *path.parents[: max(0, len(path.parts) - len(root.parts))]]
+
+
+def _add_report_files(studies: Sequence[Planned], root: Path) -> None:
+    """Give a study the text files in a folder that holds no other study, and those named after it."""
+    holds = Counter(folder for planned in studies for folder in _up_to(Path(planned.study.path), root))
+    for planned in studies:
+        chain = _up_to(Path(planned.study.path), root)
+        own = [folder for folder in chain if holds[folder] == 1 and os.path.isdir(folder)]  # noqa: PTH112
+        files = {
+            Path(folder, name)
+            for top in own[-1:]
+            for folder, _, names in os.walk(top)
+            for name in names
+            if name.lower().endswith(".txt") and not _NOT_A_REPORT.search(name)
+        }
+        own_name = report_key(planned.study.path) if not planned.entry.kinds else ""
+        for name in filter(None, (planned.study.accession, planned.study.uid, own_name)):
+            beside = (folder / f"{Path(name).name}.txt" for folder in chain[: 2 if name == own_name else None])
+            files.update(beside)
+        planned.reports += sorted(filter(os.path.isfile, files))
+
+
+def _add_worklist(studies: Sequence[Planned], worklist: Sequence[Line], root: Path) -> Iterator[StudyResult]:
+    # For each name, the studies that have it, and the folder that it stands for.
+    exact: dict[str, dict[Planned, str]] = defaultdict(dict)
+    loose: dict[str, dict[Planned, str]] = defaultdict(dict)
+    for planned in studies:
+        places = {file.folder for file in planned.entry.files} if planned.entry.kinds else {planned.study.path}
+        names = [(planned.study.uid, ""), (planned.study.accession, "")]
+        for folder in sorted({folder for place in places for folder in _up_to(Path(place), root)}):
+            names.append((Path(os.path.relpath(folder, root)).as_posix(), str(folder)))
+            for short in {folder.name, report_key(folder.name)}:
+                loose[short.casefold()].setdefault(planned, str(folder))
+        for name, folder_name in names:
+            exact[name].setdefault(planned, folder_name)
+            loose[name.casefold()].setdefault(planned, folder_name)
+
+    for line in worklist:
+        as_path = Path(os.path.relpath(root / line.study.replace("\\", "/"), root)).as_posix()
+        from_here = Path(os.path.relpath(line.study.replace("\\", "/"), root)).as_posix()
+        found = exact.get(line.study) or exact.get(as_path) or exact.get(from_here) or loose.get(as_path.casefold(), {})
+        if len(found) != 1:
+            study = StudyId(digest("worklist", line.number, line.study), uid=line.study)
+            yield StudyResult(study, "failed", f"worklist line {line.number}: {_why_unmatched(line.study, len(found))}")
+            continue
+        ((planned, folder_name),) = found.items()
+        planned.listed = True
+        part = folder_name if not Path(planned.study.path).is_relative_to(folder_name or os.sep) else ""
+        planned.requests += [replace(request, folder=part) for request in line.requests]
+        if line.report and line.report not in planned.reports:
+            planned.reports.append(line.report)
+
+
+def _why_unmatched(name: str, count: int) -> str:
+    if count:
+        return f"{count} studies have this name: give the study's UID"
+    if re.fullmatch(r"\d[.,]\d+E\+\d+", name, re.IGNORECASE):
+        return "a spreadsheet has rounded this number: format the column as text, and enter it again"
+    hint = "; a spreadsheet may have dropped its leading zeros" if name.isdecimal() else ""
+    return f"no study has this UID, accession number or folder{hint}"

@@ -1,0 +1,9 @@
+"""Imported once by the process that forks the workers, so that a new worker starts at once."""
+
+import gc
+
+import pipelines.batch.task
+import pipelines.study.files  # noqa: F401
+from medvlm_num import Measurer  # noqa: F401
+
+gc.freeze()  # Collections in the workers then skip these objects, and their memory stays shared.

@@ -1,0 +1,52 @@
+"""A site's settings: a TOML file of plain data."""
+
+from __future__ import annotations
+
+import difflib
+import tomllib
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from dicom_tools import InputError
+from medvlm_num.text.tables import read_text
+
+MAX_SETTINGS_MB = 1
+
+
+class Settings(BaseModel):
+    """What a site may change.
+
+    Attributes:
+        questions: Asked of a study that has no other work. With none, such a study is skipped.
+        follow_up: Find the lesions of a patient's earlier studies again.
+        key_images: Write a Secondary Capture of each finding beside the SR.
+        study_timeout_s: A study that takes longer fails, and its worker is replaced.
+        pacs_timeout_s: How long the PACS may stay silent.
+    """
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    questions: list[str] = ["What is the width, depth and area of the body?"]
+    follow_up: bool = True
+    key_images: bool = True
+    study_timeout_s: float = Field(600, gt=0, le=86_400)
+    pacs_timeout_s: float = Field(30, gt=0, le=3_600)
+
+
+def read_settings(path: str | Path) -> Settings:
+    """Read a settings file. An unknown key or a value of the wrong kind raises InputError."""
+    try:
+        return Settings(**tomllib.loads(read_text(path, max_mb=MAX_SETTINGS_MB)))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = str(problem["loc"][0])
+        if problem["type"] != "extra_forbidden":
+            raise InputError(f"the setting {key}: {problem['msg'].lower()}") from None
+        close = difflib.get_close_matches(key.lower(), Settings.model_fields, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"the settings are {', '.join(Settings.model_fields)}"
+        raise InputError(f"there is no setting named {key!r}: {hint}") from None
+    except RecursionError:
+        raise InputError("the settings file is nested too deeply: it needs no more than one list") from None
+    except ValueError as error:
+        raise InputError(f"the settings file is not valid TOML: {error}") from None

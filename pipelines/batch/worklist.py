@@ -1,0 +1,72 @@
+"""The worklist: which study, and what to do in it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from medvlm_num.text import Row, read_table
+from pipelines.study import Request
+
+_STUDY_COLUMNS = ("study", "study_uid", "StudyInstanceUID", "accession", "accession_number", "folder", "VolumeName")
+_REPORT_COLUMNS = ("report", "Findings_EN", "Impressions_EN")
+_REPORT_SUFFIXES = (".txt", ".dcm", ".csv", ".tsv", ".pdf", ".doc", ".docx", ".rtf")
+
+
+@dataclass(frozen=True)
+class Line:
+    """One row. `report` is a report's text, or the file that holds it."""
+
+    number: int
+    study: str = field(repr=False)
+    requests: tuple[Request, ...] = ()
+    report: str | Path = field(default="", repr=False)
+
+
+def read_worklist(path: str | Path, *, root: Path | None = None) -> list[Line]:
+    """Read a worklist, or raise an InputError that names the first bad line.
+
+    A report's file is looked for beside the worklist, then under `root`.
+    """
+    table = read_table(path, required=[_STUDY_COLUMNS], what="the worklist")
+    study_column = next(column for column in _STUDY_COLUMNS if column in table)
+    folders = [Path(path).absolute().parent, *([root] if root else [])]
+    return [Line(row.line, row.text(study_column), _requests(row), _report(row, folders)) for row in table]
+
+
+def _together(row: Row, *columns: str) -> tuple[float, ...] | None:
+    values = [row.number(column, unit="mm") for column in columns]
+    if all(value is None for value in values):
+        return None
+    if None in values:
+        raise row.error(columns[values.index(None)], f"it is empty, but {', '.join(columns)} are needed together")
+    return tuple(value for value in values if value is not None)
+
+
+def _requests(row: Row) -> tuple[Request, ...]:
+    lps, pixel = _together(row, "x", "y", "z"), _together(row, "column", "row")
+    image, series, label = row.integer("image"), row["series"], row["label"]
+    if series[-2:] in (".0", ",0") and series[:-2].isdecimal():  # As pandas writes a column that has gaps.
+        series = series[:-2]
+    if lps and pixel:
+        raise row.error("x", "give the point once: as x, y, z, or as image, column, row")
+    if pixel and image is None:
+        raise row.error("image", "it is empty, but image, column, row are needed together")
+    if image is not None and not (pixel or lps):
+        raise row.error("column", "it is empty: give image, column, row together, or name the image in the question")
+    requests = []
+    if lps or pixel:
+        requests.append(Request(lps=lps, image=image, pixel=pixel, series=series, label=label))
+    if row["question"]:
+        requests.append(Request(question=row["question"], series=series, label="" if requests else label))
+    return tuple(requests)
+
+
+def _report(row: Row, folders: list[Path]) -> str | Path:
+    text = "\n\n".join(row[column] for column in _REPORT_COLUMNS if row[column])
+    if not text or "\n" in text:
+        return text
+    files = [folder / text.replace("\\", "/") for folder in folders]
+    # A file that is missing fails its own study later. isfile, unlike Path, takes a name that is too long.
+    return next(filter(os.path.isfile, files), files[0] if text.lower().endswith(_REPORT_SUFFIXES) else text)

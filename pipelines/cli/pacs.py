@@ -1,0 +1,130 @@
+"""`medvlm pacs`: list or fetch a PACS's studies, or send it results."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipelines.cli.output import print_json
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+    from dicom_tools.pacs import DicomWeb
+
+
+def _date(text: str) -> str:
+    from datetime import date
+
+    try:
+        return date.fromisoformat(text).strftime("%Y%m%d")
+    except ValueError:
+        raise argparse.ArgumentTypeError("write the date as YYYY-MM-DD") from None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+    query = actions.add_parser("query", help="list CT studies by DICOMweb")
+    fetch = actions.add_parser("fetch", help="save CT studies, with their reports and annotations, for a batch")
+    send = actions.add_parser("send", help="send the DICOM objects of a result folder that have not yet arrived")
+    for action in (query, fetch):
+        action.add_argument("url", metavar="URL", help="such as https://HOST/dicom-web")
+        action.add_argument("--since", type=_date, metavar="DATE", help="the first study date, as YYYY-MM-DD")
+        action.add_argument("--until", type=_date, metavar="DATE", help="the last study date")
+        action.add_argument("--study", action="append", default=[], help="a UID or accession number; may be repeated")
+        action.add_argument("--worklist", type=Path, metavar="CSV", help="the studies that this worklist names")
+    query.add_argument("--json", action="store_true", help="print the list as JSON")
+    fetch.add_argument("--out", type=Path, metavar="ROOT", required=True, help="the same folder again resumes")
+    send.add_argument("results", type=Path, metavar="DIR", help="the folder that `batch` or `measure --out` wrote")
+    send.add_argument("url", metavar="URL", help="https://HOST/dicom-web, or dicom://TITLE@HOST:PORT for C-STORE")
+    for action in (query, fetch, send):
+        action.add_argument("--settings", type=Path, metavar="TOML", help="the site's settings")
+
+
+def run(args: argparse.Namespace) -> int:
+    from dicom_tools.pacs import DicomWeb
+    from pipelines.batch import Settings, read_settings
+
+    timeout_s = (read_settings(args.settings) if args.settings else Settings()).pacs_timeout_s
+    if args.action == "send":
+        return _send(args, timeout_s)
+    pacs, problems = DicomWeb(args.url, timeout_s=timeout_s), list[str]()
+    studies = {str(study.get("StudyInstanceUID")): study for study in _matches(pacs, args, problems)}
+    if args.action == "fetch":
+        _fetch(pacs, studies, args.out, problems)
+    else:
+        rows = [
+            {
+                "study": uid,
+                "date": str(study.get("StudyDate") or ""),
+                "images": study.get("NumberOfStudyRelatedInstances"),
+            }
+            for uid, study in studies.items()
+        ]
+        if args.json:
+            print_json(rows)
+        else:
+            print(
+                "\n".join(f"{r['date']:8}  {r['images'] or '?':>5} images  {r['study']}" for r in rows) or "No studies."
+            )
+    for problem in problems:
+        print(f"medvlm: {problem}", file=sys.stderr)
+    return int(bool(problems))
+
+
+def _matches(pacs: DicomWeb, args: argparse.Namespace, problems: list[str]) -> Iterator[Dataset]:
+    from dicom_tools import InputError
+    from pipelines.batch.worklist import read_worklist
+
+    names = {name: f"--study number {n}" for n, name in enumerate(args.study, 1)}
+    names |= (
+        {line.study: f"worklist line {line.number}" for line in read_worklist(args.worklist)} if args.worklist else {}
+    )
+    dates = {"StudyDate": f"{args.since or ''}-{args.until or ''}"} if args.since or args.until else {}
+    if not (names or dates) and (args.action == "fetch" or args.worklist):
+        raise InputError("say which studies: --since, --until, --study, or a --worklist with rows")
+    if not names:
+        yield from pacs.search({"ModalitiesInStudy": "CT", **dates})
+    for name, where in names.items():
+        keyword = "StudyInstanceUID" if re.fullmatch(r"[0-2](\.\d+){3,}", name) else "AccessionNumber"
+        # A server takes * and ? as wildcards, and may ignore a filter, so each match is checked.
+        found = [s for s in pacs.search({keyword: name, **dates}) if str(s.get(keyword)).casefold() == name.casefold()]
+        problems += [] if found else [f"{where}: the PACS has no such study"]
+        yield from found
+
+
+def _fetch(pacs: DicomWeb, studies: dict[str, Dataset], root: Path, problems: list[str]) -> None:
+    from tqdm import tqdm
+
+    from dicom_tools.pacs import PacsError, PacsUnavailable
+
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    files = 0
+    for uid, study in tqdm(studies.items(), "fetching", unit=" studies", disable=None):
+        try:
+            files += pacs.fetch(study, root)
+        except PacsUnavailable:
+            raise
+        except PacsError as error:
+            problems.append(f"study {uid}: {error}")
+    print(f"{len(studies)} studies matched, {files} files fetched. Next: medvlm batch {root} --out DIR")
+
+
+def _send(args: argparse.Namespace, timeout_s: float) -> int:
+    from dicom_tools import InputError
+    from pipelines.batch.delivery import Delivery
+    from pipelines.results import ResultFolder, is_result_folder
+
+    delivery = Delivery(args.url, timeout_s=timeout_s)
+    if not is_result_folder(args.results):
+        raise InputError("that folder holds no results: name the one given to --out")
+    with ResultFolder(args.results) as folder:
+        sent, failures = delivery.send(folder, progress=sys.stderr.isatty())
+    print(f"{sent} studies sent, {len(failures)} not sent")
+    for reason in dict.fromkeys(failures.values()):
+        print(f"medvlm: {reason}", file=sys.stderr)
+    return int(bool(failures))

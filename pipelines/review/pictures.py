@@ -1,0 +1,196 @@
+"""A finding's pictures, turned as radiologists read them: the patient's left on the right, the back at the bottom."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from dicom_tools import Finding, Measurement, Volume
+from pipelines.results import Picture
+
+WINDOWS = {"Lung": (-600, 1500), "Soft tissue": (40, 400), "Bone": (450, 1800)}  # Level and width in HU.
+CALIPER_COLOURS = ((255, 213, 74), (79, 216, 255))
+PANEL_PX = 512
+CAPTION_PX = 48
+TILE_PX = 192
+NEIGHBOURS = 3
+FIELDS_MM = (50, 80, 120, 180, 260, 360, 480, 640)
+
+_GREY = (170, 178, 189)
+_AMBER = (255, 170, 60)
+_SUBPIXEL_BITS = 4
+
+
+class _Plane:
+    """Millimetres in an axial slice, with x to the right of the screen and y down it."""
+
+    def __init__(self, volume: Volume) -> None:
+        steps = volume.affine_lps[:3, :2]
+        across = int(abs(steps[0, 1]) / volume.spacing_mm[1] > abs(steps[0, 0]) / volume.spacing_mm[0])
+        self.from_voxel = np.zeros((2, 2))
+        for screen_axis, voxel_axis in enumerate((across, 1 - across)):
+            sign = math.copysign(1, steps[screen_axis, voxel_axis])
+            self.from_voxel[screen_axis, voxel_axis] = sign * volume.spacing_mm[voxel_axis]
+        self._volume = volume
+        size = np.array(volume.shape[:2])
+        self.centre = self.from_voxel @ ((size - 1) / 2)
+        self.field_mm = float(max(size * volume.spacing_mm[:2]))
+
+    def locate(self, points_lps: object) -> np.ndarray:
+        """Map LPS points [..., 3] to this plane's millimetres [..., 2]."""
+        return self._volume.to_voxel(np.asarray(points_lps))[..., :2] @ self.from_voxel.T
+
+    def sample(self, hu: np.ndarray, centre: np.ndarray, field_mm: float, size: int) -> np.ndarray:
+        """Cut a square of `size` pixels, as [row, column], from a slice [i, j]."""
+        to_voxel, step = np.linalg.inv(self.from_voxel), field_mm / size
+        matrix = np.column_stack([to_voxel * step, to_voxel @ (centre - step * (size - 1) / 2)])
+        flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(np.asarray(hu.T, np.float32), matrix, (size, size), flags=flags, borderValue=(-1024,))
+
+
+def draw_finding(
+    volume: Volume, finding: Finding, measurements: Sequence[Measurement], *, stem: str
+) -> tuple[Picture | None, dict[str, bytes]]:
+    """Draw a finding, or the place where nothing was measured. There is no picture if it has no place in the scan.
+
+    Args:
+        stem: The files' path in the result folder, without an ending.
+    """
+    volume = volume.axial()
+    plane = _Plane(volume)
+    key = finding.key_slice
+    if key is None and finding.point_lps and volume.contains(finding.point_lps):
+        key = int(np.clip(round(volume.to_voxel(finding.point_lps)[2]), 0, volume.shape[2] - 1))
+    if key is None:
+        return None, {}
+    lengths = [m for m in measurements if m.endpoints_lps]
+    ends = plane.locate([m.endpoints_lps for m in lengths]) if lengths else np.empty((0, 2, 2))
+    size_mm = max((m.value for m in lengths), default=10.0)
+    field_mm: float = next((f for f in FIELDS_MM if f >= min(2 * size_mm, size_mm + 60)), FIELDS_MM[-1])
+    if lengths:
+        centre = (ends.min((0, 1)) + ends.max((0, 1))) / 2
+    elif finding.point_lps:
+        centre = plane.locate(finding.point_lps)
+    else:
+        centre, field_mm = plane.centre, plane.field_mm
+    ks, tile_px, window = [key], PANEL_PX, 1
+    if finding.point_lps and field_mm <= 180:
+        step = max(1, round(size_mm / 2 / NEIGHBOURS / volume.spacing_mm[2]))
+        ks = [k for n in range(-NEIGHBOURS, NEIGHBOURS + 1) if 0 <= (k := key + n * step) < volume.shape[2]]
+        ks, tile_px = sorted(ks, reverse=bool(volume.normal_lps[2] > 0)), TILE_PX  # From the head down.
+    slices = volume.slices(ks)
+    hu = slices[:, :, ks.index(key)]
+    if tile_px == TILE_PX:
+        window = _choose_window(plane.sample(hu, centre, size_mm + 12, 32))
+
+    tiles = np.hstack([plane.sample(slices[:, :, n], centre, field_mm, tile_px) for n in range(len(ks))])
+    stack = Image.fromarray(np.vstack([_grey(tiles, n) for n in range(len(WINDOWS))]))
+    canvas = _panels(plane, hu, window, centre, field_mm, ends, marked=finding.point_lps is not None)
+    _caption(canvas, finding, measurements, volume.sources[key].number, window, field_mm)
+    picture = Picture(
+        file=f"{stem}.jpg",
+        stack=f"{stem}-slices.jpg",
+        field_mm=field_mm,
+        images=tuple(volume.sources[k].number for k in ks),
+        key=ks.index(key),
+        window=window,
+        calipers=tuple(map(tuple, (ends - centre).reshape(-1, 4).round(3).tolist())),
+    )
+    return picture, {picture.file: _jpeg(canvas, subsampling="4:2:2"), picture.stack: _jpeg(stack)}
+
+
+def _choose_window(hu: np.ndarray) -> int:
+    """Return the place in WINDOWS of the window for a patch that just holds the lesion."""
+    if ((hu > -960) & (hu < -500)).mean() > 0.12:  # Air outside the body is darker than lung.
+        return 0
+    return 2 if (hu > 300).mean() > 0.25 else 1
+
+
+def _grey(hu: np.ndarray, window: int) -> np.ndarray:
+    level, width = list(WINDOWS.values())[window]
+    return np.clip((hu - (level - width / 2)) * (255 / width) + 0.5, 0, 255).astype(np.uint8)
+
+
+def _panels(
+    plane: _Plane, hu: np.ndarray, window: int, centre: np.ndarray, field_mm: float, ends: np.ndarray, *, marked: bool
+) -> Image.Image:
+    """Draw the whole slice on the left, and the close-up with calipers on the right."""
+    whole, close = (
+        cv2.cvtColor(_grey(plane.sample(hu, *view, PANEL_PX), window), cv2.COLOR_GRAY2RGB)
+        for view in ((plane.centre, plane.field_mm), (centre, field_mm))
+    )
+    middle = (PANEL_PX - 1) / 2
+    if field_mm < plane.field_mm / 2:
+        corners = centre + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1], [-1, -1]]) * field_mm / 2
+        _line(whole, (corners - plane.centre) * PANEL_PX / plane.field_mm + middle, CALIPER_COLOURS[0])
+    for pair, colour in zip((ends - centre) * PANEL_PX / field_mm + middle, CALIPER_COLOURS, strict=False):
+        along = (pair[1] - pair[0]) / max(float(np.linalg.norm(pair[1] - pair[0])), 1e-6)
+        tick = 6 * np.array([[-along[1], along[0]], [along[1], -along[0]]])
+        for points in (pair, pair[0] + tick, pair[1] + tick):
+            _line(close, points, colour)
+    if marked and not len(ends):
+        for arm in np.array([[1, 0], [0, 1], [-1, 0], [0, -1]]):
+            _line(close, middle + np.outer([10, 26], arm), _AMBER)
+    bar_px = _scale_bar_mm(field_mm) * PANEL_PX / field_mm
+    _line(close, np.array([[16, 494], [16, 500], [16 + bar_px, 500], [16 + bar_px, 494]]), (255, 255, 255))
+    close[:, :2] = 0
+    return Image.fromarray(np.vstack([np.hstack([whole, close]), np.zeros((CAPTION_PX, 2 * PANEL_PX, 3), np.uint8)]))
+
+
+def _scale_bar_mm(field_mm: float) -> int:
+    return 10 if field_mm <= 180 else 100
+
+
+def _line(panel: np.ndarray, points: np.ndarray, colour: tuple[int, int, int]) -> None:
+    """Draw a thin line with a dark edge, so that it shows on white and on black."""
+    fixed = [np.round(points * 2**_SUBPIXEL_BITS).astype(np.int32)]
+    cv2.polylines(panel, fixed, False, (20, 20, 20), 2, cv2.LINE_AA, _SUBPIXEL_BITS)
+    cv2.polylines(panel, fixed, False, colour, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+
+
+def _caption(
+    canvas: Image.Image,
+    finding: Finding,
+    measurements: Sequence[Measurement],
+    image: int | None,
+    window: int,
+    field_mm: float,
+) -> None:
+    draw = ImageDraw.Draw(canvas)
+
+    def write(x: float, y: float, text: str, colour: tuple[int, int, int] = _GREY, anchor: str = "lm") -> None:
+        draw.text((x, y), text, colour, _font(), anchor)
+
+    for x, y, side in ((10, 256, "R"), (PANEL_PX - 10, 256, "L"), (256, 12, "A")):
+        write(x, y, side, anchor="mm")
+    draw.text(
+        (PANEL_PX + 22, 486), f"{_scale_bar_mm(field_mm)} mm", "white", _font(), "lm", stroke_width=1, stroke_fill=0
+    )
+    series = finding.image and finding.image.series_number
+    name = finding.tracking_id or finding.kind
+    place = [name[:24] if name.isascii() and name.isprintable() else ""]  # The font has no other letters.
+    place += [f"series {series}" if series else "", f"image {image}" if image is not None else ""]
+    top, bottom = PANEL_PX + 14, PANEL_PX + 35
+    write(10, top, ", ".join(filter(None, [*place, f"{list(WINDOWS)[window].lower()} window"])), (235, 238, 242))
+    write(10, bottom, "Unverified. Research use only. Brackets give 90% intervals.")
+    for m, y, colour in zip([m for m in measurements if m.endpoints_lps], (top, bottom), CALIPER_COLOURS, strict=False):
+        write(PANEL_PX + 10, y, f"{m.name} {m.value:.1f} mm ({m.low:.1f} to {m.high:.1f})", colour)
+    if finding.status != "measured":
+        write(2 * PANEL_PX - 10, top, "NEEDS REVIEW" if finding.status == "review" else "NOT MEASURED", _AMBER, "rm")
+
+
+@cache
+def _font() -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
+    return ImageFont.load_default(15)
+
+
+def _jpeg(image: Image.Image, **options: str) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=88, **options)
+    return buffer.getvalue()
