@@ -108,7 +108,7 @@ def score_real_lesions(data: Path, measurer: Measurer) -> None:
 def make_pair(
     scan: Volume, nodules: Iterator[Nodule], site: str, random: np.random.Generator
 ) -> tuple[Volume, Volume, list[tuple[np.ndarray, np.ndarray, float | None]]]:
-    """Return two scans, and each lesion's two places and true change. The last lesion is gone: its change is None."""
+    """Return two scans, and each lesion's two places and true change: None for the last, which is gone."""
     later = LaterScan(scan, random)
     first, second = (Volume(with_noise(volume, random), volume.affine) for volume in (scan, later.volume))
     lesions: list[tuple[np.ndarray, np.ndarray, float | None]] = []
@@ -128,7 +128,7 @@ def make_pair(
 
 def score_pairs(data: Path, split: str, share: float, measurer: Measurer) -> None:
     print(
-        "| Site | Lesions | Measured on the first scan | Found again | Wrong object | Called gone | Error of the change "
+        "| Site | Lesions | Measured at first | Found again | Wrong object | Called gone | Error of the change "
         "| Interval holds it | Gone lesions: gone, not found, found | CPU seconds a pair |"
     )
     print("|---|---|---|---|---|---|---|---|---|---|")

@@ -3,6 +3,7 @@
 python -m benchmarks.text REFERENCE_DATA [--quick]
 """
 
+# ruff: noqa: SIM905 (word lists read better as text)
 from __future__ import annotations
 
 import argparse

@@ -7,6 +7,8 @@ from dataclasses import replace
 from dicom_tools import Finding, Reported
 from medvlm_num.text import NODE, Mention
 
+NOT_PLACED = "not placed"
+
 # Two radiologists' readings of one lesion differ by up to about a quarter.
 TOLERANCE, TOLERANCE_MM = 0.25, 2.0
 

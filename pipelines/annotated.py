@@ -120,6 +120,6 @@ def _sr_marks(file: AnyFile, volume: Volume) -> Iterator[_Mark]:
             problem,
             group.tracking_id,
             group.tracking_uid,
-            axes or tuple(lengths.values())[:2],
+            axes or tuple(n.value for n in group.measurements if n.unit == "mm" and n.graphics)[:2],
             f"{group.finding} {group.site}",
         )

@@ -13,7 +13,7 @@ from scipy import ndimage
 from dicom_tools import Finding, InputError, Volume
 from medvlm_num.text import Mention, find_measurements
 from medvlm_num.views import View
-from pipelines.agreement import doubted, is_same_lesion, size_mismatch, with_reported
+from pipelines.agreement import NOT_PLACED, doubted, is_same_lesion, size_mismatch, with_reported
 from pipelines.blobs import TISSUES, Blob, Tissue, find_blobs
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def _label(mention: Mention) -> str:
 
 
 def _unplaced(mention: Mention, why: str) -> Finding:
-    reason = f"not placed: {why}; give a point in the lesion to measure it"
+    reason = f"{NOT_PLACED}: {why}; give a point in the lesion to measure it"
     return with_reported(Finding("declined", reason, label=_label(mention)), mention)
 
 

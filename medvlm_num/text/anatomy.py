@@ -1,5 +1,6 @@
 """The organ and the side that a phrase names."""
 
+# ruff: noqa: SIM905 (word lists read better as text)
 from __future__ import annotations
 
 from collections.abc import Sequence

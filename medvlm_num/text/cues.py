@@ -40,7 +40,8 @@ _DATE = (
 _THEN = (
     r"(?:(?:on|in|at) (?:the |a |an |his |her )?(?:most recent )?(?:prior|previous|last|earlier|baseline|initial"
     r"|comparison|preceding|outside)\b(?! (?:\w+ )?(?:site|surg|resect|biops|follow|tumou?r|oper|radia))"
-    r"|last (?:year|month|time)|(?:\w+[ -]){1,2}(?:days?|weeks?|months?|years?) (?:ago|earlier|before|prior|previously))"
+    r"|last (?:year|month|time)"
+    r"|(?:\w+[ -]){1,2}(?:days?|weeks?|months?|years?) (?:ago|earlier|before|prior|previously))"
 )
 _THEN_WORDS = "prior previous previously last earlier baseline initial comparison preceding outside ago before "
 _MEASURED = r"(?:measur(?:ed|ing)|was|were|reported|(?:size|diameter|measurement|value)s?(?: of| was)?)"
@@ -78,14 +79,16 @@ _RULES_BEFORE = (
         rf"(?:(?:^(?:previously|formerly|initially|originally)(?! \w+(?:ed|en)\b)|(?<!than )\b{_THEN})"
         r"(?:[^,;]{0,30},)?[^,;]{0,50}\b(?:measured|was|were)"
         rf"|(?<!to the )(?<!with the )\b(?:prior|previous|earlier|baseline) {_STUDY}[^,;]{{0,24}}"
-        rf" (?:showed|demonstrated|revealed|measured)|\b(?:when|where|which time) (?:it|this|they) (?:measured|was|were)"
+        rf" (?:showed|demonstrated|revealed|measured)"
+        r"|\b(?:when|where|which time) (?:it|this|they) (?:measured|was|were)"
         rf"|\bhad been|\bhad measured|\bused to (?:be|measure)){_ROUGHLY}",
     ),
     (Cue.EARLIER, "up down", rf"\b(?:up|down) from{_ROUGHLY}"),
     (
         Cue.COMPARED,
         "from compared comparison versus vs was",
-        r"(?:(?<!ing )\bfrom|(?<=asing )from|\b(?:compared|comparison) (?:to|with)|\bversus|\bvs\.?|(?:^|[(,;] ?)(?:it |which )?was)"
+        r"(?:(?<!ing )\bfrom|(?<=asing )from|\b(?:compared|comparison) (?:to|with)"
+        r"|\bversus|\bvs\.?|(?:^|[(,;] ?)(?:it |which )?was)"
         rf"(?: (?:an? |the |its )?(?:prior|previous|initial|baseline) \w+(?: of)?)?{_ROUGHLY}",
     ),
     (Cue.FROM, "from", rf"(?<!arising )(?<!ating )\bfrom(?: an? (?:\w+ )?(?:size|diameter) of)?{_ROUGHLY}"),
@@ -99,17 +102,18 @@ _RULES_BEFORE = (
     (
         Cue.CHANGED_TO,
         _CHANGE_WORDS,
-        rf"(?:\b(?:ha[sd]|have|is|was) (?:\w+ ){{0,2}}{_CHANGED}[^;]{{0,30}} (?:to|measur\w+)|{_CHANGED}(?: in \w+)? to)"
-        + _ROUGHLY,
+        rf"(?:\b(?:ha[sd]|have|is|was) (?:\w+ ){{0,2}}{_CHANGED}[^;]{{0,30}} (?:to|measur\w+)"
+        rf"|{_CHANGED}(?: in \w+)? to){_ROUGHLY}",
     ),
     (Cue.DIFFERENCE, _CHANGE_WORDS, rf"{_CHANGED} (?:in \w+ )?by{_ROUGHLY}|\b(?:..crease|growth) of{_ROUGHLY}"),
     (Cue.RANGING, "from", rf"\b(?:rang|var[yi]|measur|extend)\w*(?: in \w+)? from{_ROUGHLY}"),
     (Cue.BETWEEN, "between", rf"\bbetween{_ROUGHLY}"),
     (
         Cue.NO_FINDING,
-        "slice section collimation view fov voxel pixel resolution resolutions bar bars window ww wl loss output",
-        r"\b(?:(?:slice|section) (?:thickness|width|spacing|interval|gap)|collimation|field of view|fov|(?:voxel|pixel) size"
-        r"|(?:image|spatial|plane) resolutions?|scale bars?|bar(?= ?[=:])|window (?:width|level|cent\w+)|w[wl]|blood loss|urine output)"
+        "slice section collimation view fov voxel pixel resolution resolutions bar bars uncertainty window ww wl loss output",
+        r"\b(?:(?:slice|section) (?:thickness|width|spacing|interval|gap)|collimation|field of view|fov"
+        r"|(?:voxel|pixel) size|(?:image|spatial|plane) resolutions?|scale bars?|bar(?= ?[=:])"
+        r"|window (?:width|level|cent\w+)|w[wl]|uncertainty|blood loss|urine output)"
         rf"(?: of| was| is)?{_ROUGHLY}",
     ),
     (

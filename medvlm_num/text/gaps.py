@@ -1,5 +1,6 @@
 """Share the text between two quantities out to them, and read the site, side and image that each share names."""
 
+# ruff: noqa: SIM905 (word lists read better as text)
 from __future__ import annotations
 
 import re
@@ -18,7 +19,10 @@ _LINE_GOES_ON = (
     "series image"
 ).split()
 # A sentence that starts like this goes on about the same finding.
-_SAME_FINDING = r"\s*(?i:it\b|now\b|today\b|currently\b|this (?:is|was|has|now|meas|prev)|\(|previously\W*(?:it\b|this|meas|$)|(?:best )?seen\b|(?:series|images?) \d)"
+_SAME_FINDING = (
+    r"\s*(?i:it\b|now\b|today\b|currently\b|this (?:is|was|has|now|meas|prev)|\(|previously\W*(?:it\b|this|meas|$)"
+    r"|(?:best )?seen\b|(?:series|images?) \d)"
+)
 _STOP = re.compile(
     r"[.!?\n](?:(?<!\n)(?=\s+(?![a-z\s]))(?i:" + "".join(rf"(?<!\b{word}\.)" for word in _ABBREVIATIONS) + ")"
     r"|(?<=\n)(?<![,(]\n)(?![ \t]*[a-z(])(?i:" + "".join(rf"(?<!\b{word}\n)" for word in _LINE_GOES_ON) + "))"

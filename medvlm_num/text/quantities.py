@@ -3,6 +3,7 @@
 Every repeat in these patterns is bounded and each number is consumed once, so time is linear in the text.
 """
 
+# ruff: noqa: SIM905 (word lists read better as text)
 from __future__ import annotations
 
 import re

@@ -1,5 +1,6 @@
 """The one reader of users' CSV files, and the one writer of CSV that is safe to open in a spreadsheet."""
 
+# ruff: noqa: SIM905 (word lists read better as text)
 from __future__ import annotations
 
 import csv

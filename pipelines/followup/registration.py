@@ -12,8 +12,8 @@ from scipy import fft, ndimage
 
 from dicom_tools import Volume
 
-LUNG_BELOW_HU = -500
-
+_LUNG_BELOW_HU = -500
+_ENDS = list(product((0, 1), repeat=3))
 _BODY_STEP_MM = 6.0
 _BODY_WINDOW = (-1000, 400)
 _LUNG_WINDOW = (-1000, -200)  # A flat chest wall, since the lung slides along the ribs.
@@ -50,24 +50,28 @@ class Registration:
         (fixed, fixed_corner), (moving, moving_corner) = _whole(prior), _whole(later)
         # Table positions and coverage differ freely, so every shift is tried before any is refined.
         padding = [(n - 1, n - 1) for n in fixed.shape]
-        details = [_detail(np.clip(image, *_BODY_WINDOW), 4) for image in (fixed, moving)]
         weight = np.isfinite(fixed).astype(np.float32)
         least = 0.2 * min(weight.sum(), np.isfinite(moving).sum())
-        scores, overlap = _correlate(details[0], weight, np.pad(details[1], padding, constant_values=np.nan), least)
+        scores, overlap = _correlate(fixed, weight, np.pad(moving, padding, constant_values=np.nan), least)
         best = np.unravel_index(np.argmax(scores * overlap**0.25), scores.shape)
         shift = moving_corner - fixed_corner + _BODY_STEP_MM * (np.array(best) - np.array(fixed.shape) + 1)
         centre = fixed_corner + _BODY_STEP_MM * (np.array(fixed.shape) - 1) / 2
-        self.transform = sitk.Euler3DTransform(centre.tolist(), 0, 0, 0, shift.tolist())
+        transforms = [sitk.Euler3DTransform(centre.tolist(), 0, 0, 0, shift.tolist())]
         if min(*fixed.shape, *moving.shape) >= 8:
-            _refine(self.transform, _image(fixed, fixed_corner), _image(moving, moving_corner))
-        aligned = resample(later, fixed_corner, fixed.shape, _BODY_STEP_MM, self.transform)
-        self.likeness = float(_correlate(details[0], weight, _detail(np.clip(aligned, *_BODY_WINDOW), 4), 1)[0].max())
+            transforms.append(_refined(transforms[0], _image(fixed, fixed_corner), _image(moving, moving_corner)))
+
+        def likeness(transform: sitk.Transform) -> float:
+            aligned = resample(later, fixed_corner, fixed.shape, _BODY_STEP_MM, transform)
+            return float(_correlate(fixed, weight, _body_detail(aligned), least / 2)[0].max())
+
+        # Where the scans overlap little, the optimiser can slide along the body.
+        self.likeness, self.transform = max(((likeness(t), t) for t in transforms), key=lambda pair: pair[0])
 
     def match(self, centre_lps: np.ndarray, diameter_mm: float) -> Match:
         """Follow the anatomy round a lesion. The lesion itself is left out, since it may have changed or gone."""
         hole_mm = 0.7 * diameter_mm + 1
         around = cube(self._prior, centre_lps, 5, (0.5 * diameter_mm + 4) / 5)
-        in_lung = bool((around < LUNG_BELOW_HU).mean() > 0.2)
+        in_lung = bool((around < _LUNG_BELOW_HU).mean() > 0.2)
         window = _LUNG_WINDOW if in_lung else _SOFT_WINDOW
         shift, likeness = np.zeros(3), 0.0
         for finest_mm, depth_mm, reach_mm in _ROUNDS_MM:
@@ -87,6 +91,8 @@ class Registration:
                 shift += step_mm * (np.array(best) - reach)
             if finest_mm <= 2:
                 likeness = max(likeness, float(scores[best]))
+        if likeness < _WORTH_FOLLOWING and not self._later.contains(self.transform.TransformPoint(centre_lps.tolist())):
+            shift[:] = 0  # Beyond the scan's end the search can only have been drawn to some other anatomy.
         return Match(np.array(self.transform.TransformPoint((centre_lps + shift).tolist())), likeness, in_lung)
 
 
@@ -131,20 +137,21 @@ def resample(
     return sitk.GetArrayFromImage(out).T
 
 
-_ENDS = list(product((0, 1), repeat=3))
-
-
 def _whole(volume: Volume) -> tuple[np.ndarray, np.ndarray]:
     corners = volume.to_lps(np.array(_ENDS) * (np.array(volume.shape) - 1))
     shape = tuple((np.ptp(corners, axis=0) // _BODY_STEP_MM).astype(int) + 1)
     corner = corners.mean(0) - _BODY_STEP_MM * (np.array(shape) - 1) / 2
-    return resample(volume, corner, shape, _BODY_STEP_MM), corner
+    return _body_detail(resample(volume, corner, shape, _BODY_STEP_MM)), corner
 
 
-def _detail(image: np.ndarray, sigma: float) -> np.ndarray:
+def _body_detail(image: np.ndarray) -> np.ndarray:
+    return _detail(np.clip(image, *_BODY_WINDOW), 4)
+
+
+def _detail(image: np.ndarray, radius: int) -> np.ndarray:
     """Take away the local mean, which any two bodies share. NaN stays NaN."""
     known = np.isfinite(image).astype(np.float32)
-    total, count = (ndimage.uniform_filter(part, int(2 * sigma) + 1) for part in (np.nan_to_num(image), known))
+    total, count = (ndimage.uniform_filter(part, 2 * radius + 1) for part in (np.nan_to_num(image), known))
     return image - total / np.maximum(count, 1e-3)
 
 
@@ -167,13 +174,14 @@ def _correlate(
 
 
 def _image(array: np.ndarray, corner_lps: np.ndarray) -> sitk.Image:
-    image = sitk.GetImageFromArray(np.clip(np.nan_to_num(array, nan=-1000), *_BODY_WINDOW).T)
+    image = sitk.GetImageFromArray(np.nan_to_num(array).T)
     image.SetOrigin(corner_lps.tolist())
     image.SetSpacing([_BODY_STEP_MM] * 3)
     return image
 
 
-def _refine(transform: sitk.Euler3DTransform, fixed: sitk.Image, moving: sitk.Image) -> None:
+def _refined(start: sitk.Euler3DTransform, fixed: sitk.Image, moving: sitk.Image) -> sitk.Euler3DTransform:
+    transform = sitk.Euler3DTransform(start)
     method = sitk.ImageRegistrationMethod()
     method.SetMetricAsCorrelation()
     method.SetMetricSamplingStrategy(method.REGULAR)
@@ -183,4 +191,8 @@ def _refine(transform: sitk.Euler3DTransform, fixed: sitk.Image, moving: sitk.Im
     method.SetOptimizerScalesFromPhysicalShift()
     method.SetInitialTransform(transform, inPlace=True)
     method.SetNumberOfWorkUnits(1)  # Sums in a fixed order, so that a rerun gives the same digits.
-    method.Execute(fixed, moving)
+    try:
+        method.Execute(fixed, moving)
+    except RuntimeError:  # The scans came apart altogether.
+        return start
+    return transform

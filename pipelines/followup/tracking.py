@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from dicom_tools import Change, Finding, InputError, Series, Volume
 from medvlm_num.text import name_key
-from pipelines.agreement import doubted, is_same_lesion
+from pipelines.agreement import NOT_PLACED, doubted, is_same_lesion
 from pipelines.blobs import TISSUES, find_blobs
 from pipelines.followup.change import difference, doubling_days
 from pipelines.followup.registration import Match, Registration, cube
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # Correlations of detail. Below the first of each pair nothing is trusted; below the second, a person must check.
 _BODY_LIKENESS = (0.25, 0.5)
 _LOCAL_LIKENESS = (0.2, 0.45)
+_TRACE = 0.25  # Of a lesion's contrast; small vessels at its place show as much.
 _SCREENED, _MEASURED = 24, 3
 
 
@@ -32,7 +33,7 @@ def follow_up(
     """Return for each earlier finding the same lesion in `volume`, with its identifiers and its `change`.
 
     The earlier size only bounds the search: each lesion is measured from a point alone. One that is "gone",
-    "outside this scan" or "not found" is declined.
+    "outside this scan" or "not found" is declined. A report's finding that was never placed is left out.
 
     Raises:
         InputError: The scans are of two patients, or the earlier one has the later date.
@@ -41,6 +42,7 @@ def follow_up(
     check_same_patient(then, now)
     if now.study_date and then.study_date > now.study_date:
         raise InputError("the earlier study is dated after this one: swap them")
+    prior_findings = [prior for prior in prior_findings if not prior.reason.startswith(NOT_PLACED)]
     if not prior_findings:
         return []
     earlier, later = prior_volume.axial(), volume.axial()
@@ -94,11 +96,12 @@ def _find_again(
     prior: Finding, earlier: Volume, later: Volume, registration: Registration, measurer: Measurer
 ) -> Finding:
     was_gone = bool(prior.change and prior.change.outcome == "gone")
-    if prior.point_lps is None or not (prior.long_axis or was_gone):
+    annotated = prior.reported.values_mm if prior.reported else ()
+    if prior.point_lps is None or not (prior.long_axis or annotated or was_gone):
         return _missing("not found", "it was not measured in the earlier study; give a point in it")
     if registration.likeness < _BODY_LIKENESS[0]:
         return _missing("not found", "the scans cannot be aligned; check that they show the same part of one patient")
-    size_mm = prior.long_axis.value if prior.long_axis else 8.0
+    size_mm = prior.long_axis.value if prior.long_axis else max(annotated, default=8.0)
     match = registration.match(_centre(prior), size_mm)
     aligned = registration.likeness >= _BODY_LIKENESS[1]
     if not later.contains(match.point_lps):
@@ -109,11 +112,15 @@ def _find_again(
     if not aligned and match.likeness < _LOCAL_LIKENESS[1]:
         return _missing("not found", "the scans align poorly round it; give a point in it")
 
-    left = None if was_gone else _share_left(earlier, later, prior, match)
-    found = _search(later, match, size_mm, prior.kind, measurer)
-    if found and not (sure and left is not None and left < 0.1):
-        return found if sure else doubted(found, "the anatomy round it has changed: check that it is the same lesion")
-    if sure and (was_gone or (left is not None and left < 0.1)):
+    left = 0 if was_gone else _share_left(earlier, later, prior, match)
+    found = _search(later, match, size_mm, "vessel" if prior.kind == "vessel" else "lesion", measurer)
+    if found and not sure:
+        return doubted(found, "the anatomy round it has changed: check that it is the same lesion")
+    if found and left < _TRACE:
+        return doubted(found, "little or nothing of it was left: check that this is the same lesion")
+    if found:
+        return found
+    if sure and left < _TRACE:
         return _missing("gone", "its place is in this scan and shows no lesion; confirm that on the images", match)
     return _missing("not found", "the model measures no lesion at its place; give a point in it", match)
 
@@ -143,18 +150,18 @@ def _search(later: Volume, match: Match, size_mm: float, kind: str, measurer: Me
     return max(findings, key=lambda finding: worth(finding) * (1 + (finding.status == "measured")), default=None)
 
 
-def _share_left(earlier: Volume, later: Volume, prior: Finding, match: Match) -> float | None:
-    """Return how much of the lesion's contrast still shows near its place, or None if the scans cannot tell."""
+def _share_left(earlier: Volume, later: Volume, prior: Finding, match: Match) -> float:
+    """Return how much of the lesion's contrast still shows near its place, or 1 if the scans cannot tell."""
     size_mm = prior.short_axis.value if prior.short_axis else 0
     if size_mm < later.spacing_mm[2]:
-        return None
+        return 1
     step_mm = max(size_mm / 8, 0.75)
     radius = round((0.7 * size_mm + 4) / step_mm)
     distance_mm = step_mm * np.linalg.norm(np.indices([2 * radius + 1] * 3) - radius, axis=0)
     core, shell = distance_mm <= 0.25 * size_mm + 1, distance_mm >= radius * step_mm
     cubes = cube(earlier, _centre(prior), radius, step_mm), cube(later, match.point_lps, radius, step_mm)
     if not all(np.isfinite(hu[distance_mm <= 0.5 * size_mm]).all() for hu in cubes):
-        return None
+        return 1
     around = [np.nanpercentile(hu[shell], 30 if match.in_lung else 50) for hu in cubes]
     before, after = (
         ndimage.gaussian_filter(np.nan_to_num(hu - level), 1) for hu, level in zip(cubes, around, strict=True)
@@ -162,5 +169,5 @@ def _share_left(earlier: Volume, later: Volume, prior: Finding, match: Match) ->
     contrast = np.median(before[core])
     # In another phase of contrast a lesion can hide without having gone.
     if abs(contrast) < 25 or (not match.in_lung and abs(around[0] - around[1]) > 20):
-        return None
-    return float(np.percentile(after[core] / contrast, 90))
+        return 1
+    return float(np.percentile(after[core] / contrast, 95))

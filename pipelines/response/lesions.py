@@ -72,7 +72,7 @@ def _lesion(row: Row, patient: str) -> Lesion:
         bool(row.flag("node")),
         *sizes,
         target=row.flag("target") is not False,
-        doubtful=row["status"] == "review",
+        doubtful=row["status"] == "review" or row["outcome"] == "gone",
     )
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from medvlm_num.text import NUM, join_numbers, split_numbers
 
-PIECES = (
+PIECES = (  # noqa: SIM905
     "1|2,5|.8|1,200|1/2|½|3|0| | x |×|/|-|, | and | to |cm|mm|cm3| HU|HU = |cc|in|(|)|[|]|,|.|\n|image |T1|two |"
     "[NUM]|[NUM\\]|NUM|\\|İ|\u2009|subcentimeter|previously |from |minus |٣"
 ).split("|")

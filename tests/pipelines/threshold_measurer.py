@@ -1,0 +1,45 @@
+"""A stand-in for the model that measures solid things in lung by threshold, so that tests of plumbing are exact."""
+
+import numpy as np
+from scipy import ndimage
+
+from dicom_tools import Box, Finding, Measurement
+from dicom_tools.mask_geometry import measure_mask
+
+
+def _axis(name, mm, ends_lps):
+    return Measurement(name, mm, mm - 1, mm + 1, "mm", tuple(map(tuple, ends_lps.tolist())))
+
+
+class ThresholdMeasurer:
+    def measure(self, volume, *, lps, label=""):
+        point = tuple(volume.point_lps(lps=lps).tolist())
+        voxel, reach = np.rint(volume.to_voxel(lps)).astype(int), np.ceil(18 / volume.spacing_mm).astype(int)
+        low = np.maximum(voxel - reach, 0)
+        pieces, _ = ndimage.label(volume.hu[tuple(map(slice, low, voxel + reach + 1))] > -400)
+        mask = pieces == (pieces[tuple(voxel - low)] or -1)
+        nothing = Finding("declined", "nothing there", "nothing", label, 0.0, point)
+        if not mask.any() or mask.sum() != mask[1:-1, 1:-1, 1:-1].sum():
+            return nothing
+        affine = volume.affine.copy()
+        affine[:, 3] = affine @ [*low, 1]
+        drawn = measure_mask(mask, affine)
+        if drawn.short_mm < 5.5:
+            return nothing
+        key = low[2] + drawn.key_slice
+        return Finding(
+            "measured",
+            label=label,
+            confidence=0.99,
+            point_lps=point,
+            key_slice=int(key),
+            image=volume.sources[key],
+            long_axis=_axis("long axis", drawn.long_mm, drawn.long_axis_lps),
+            short_axis=_axis("short axis", drawn.short_mm, drawn.short_axis_lps),
+            box=Box(tuple(drawn.min_lps), tuple(drawn.max_lps), (1, 1, 1)),
+        )
+
+    def measure_many(self, volume, points_lps):
+        return [self.measure(volume, lps=point) for point in points_lps]
+
+    screen = measure_many
