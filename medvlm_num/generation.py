@@ -18,6 +18,7 @@ def generate(
     max_tokens: int = 96,
     max_numbers: int | None = None,
     use_cache: bool = True,
+    never_open_with: int | None = None,
 ) -> list[Reply]:
     """Answer a batch of prompts. A reply does not depend on the others in the batch, or on the cache.
 
@@ -27,6 +28,7 @@ def generate(
         max_tokens: Stop after this many tokens.
         max_numbers: Stop an answer once it has this many `[NUM]` tokens.
         use_cache: Keep keys and values, rather than read the whole sequence again at each step.
+        never_open_with: A token that may not start the answer. `Reply.opening` still gives its probability.
     """
     backbone, batch = model.backbone, model.batch(prompts)
     given = model.decoder_input(batch, prompts, batch.values)
@@ -41,6 +43,8 @@ def generate(
         logits = backbone.logits(hidden)
         if step == 0:
             opening = logits.float().softmax(-1)
+            if never_open_with is not None:
+                logits[:, never_open_with] = -torch.inf
         ids = logits.argmax(-1)
         chosen = ids.tolist()  # The step's one wait for the device: it tells when to stop.
         new = backbone.embed_tokens(ids)
