@@ -88,6 +88,7 @@ class Settings:
         backbone: `name` picks the backbone; the other keys are its options.
         structures: The names that the model was trained to find and measure on a slice.
         measures_points: Whether it was trained to measure the lesion at a point.
+        grounds: Whether it was trained to answer MedSeq-format questions.
         questions: The free-text questions that it was trained to answer, normalised.
         calibration: Per quantity, the factor that makes its interval hold 90% of held-out truths.
     """
@@ -98,6 +99,7 @@ class Settings:
     views: ViewSettings = field(default_factory=ViewSettings)
     structures: list[str] = field(default_factory=list)
     measures_points: bool = False
+    grounds: bool = False
     questions: list[str] = field(default_factory=list)
     calibration: dict[str, float] = field(default_factory=dict)
 
