@@ -1,4 +1,7 @@
-"""Saved models: a bundle's `models/model.pt` for the weights, and `models/model.json` for the settings."""
+"""Saved models: a bundle's `models/model.pt` for the weights, and `models/model.json` for the settings.
+
+A model on a pretrained backbone is saved as an adapter: only what differs from its source.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from pathlib import Path
 import torch
 
 from dicom_tools import InputError
+from medvlm_num.lora import adapter_state, load_adapter, merged_state
 from medvlm_num.model import NumberVLM
 from medvlm_num.settings import Settings
 
@@ -23,8 +27,11 @@ def save_model(model: NumberVLM, folder: str | os.PathLike[str]) -> None:
     """Write a model into a bundle folder. Neither file is ever left half written."""
     weights, settings = Path(folder) / WEIGHTS, Path(folder) / SETTINGS
     weights.parent.mkdir(parents=True, exist_ok=True)
-    torch.save({name: tensor.cpu() for name, tensor in model.state_dict().items()}, weights.with_name("weights.part"))
-    settings.with_name("settings.part").write_text(json.dumps({"format": FORMAT, **asdict(model.settings)}, indent=1))
+    origin = model.backbone.origin
+    state = adapter_state(model) if origin else merged_state(model)
+    torch.save({name: tensor.cpu() for name, tensor in state.items()}, weights.with_name("weights.part"))
+    stored = {"format": FORMAT, **asdict(model.settings.updated({"backbone": origin}))}
+    settings.with_name("settings.part").write_text(json.dumps(stored, indent=1))
     weights.with_name("weights.part").replace(weights)
     settings.with_name("settings.part").replace(settings)
 
@@ -51,13 +58,22 @@ def read_weights(folder: str | os.PathLike[str]) -> dict[str, torch.Tensor]:
 
 
 def load_model(folder: str | os.PathLike[str]) -> NumberVLM:
-    """Load a saved model onto the CPU, in evaluation mode."""
+    """Load a saved model onto the CPU, in evaluation mode, with its LoRA merged."""
     model = NumberVLM(read_settings(folder))
+    load_weights(model, folder)
+    return model.eval()
+
+
+def load_weights(model: NumberVLM, folder: str | os.PathLike[str]) -> None:
+    """Put a saved model's weights into a newly built one."""
+    weights = read_weights(folder)
     try:
-        model.load_state_dict(read_weights(folder))
+        if model.backbone.origin:
+            load_adapter(model, weights)
+        else:
+            model.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(f"the weights in {folder} do not fit the settings beside them") from error
-    return model.eval()
 
 
 def model_hash(folder: str | os.PathLike[str]) -> str:

@@ -41,11 +41,18 @@ class Backbone(nn.Module, ABC):
         width: The decoder's hidden size.
         num_id: The token `[NUM]`.
         end_id: The token that ends an answer. It also pads.
+        origin: Where a pretrained backbone's frozen weights come from, as options that pin them. Empty otherwise.
+        adapter: The tensors that were loaded on top of those weights.
     """
 
     width: int
     num_id: int
     end_id: int
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.origin: dict[str, Any] = {}
+        self.adapter: dict[str, Tensor] = {}
 
     @abstractmethod
     def prompt_ids(self, text: str, prompt: Prompt) -> list[int]:

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import inspect
+from importlib import import_module
 from typing import Any
 
 from dicom_tools import InputError
 from medvlm_num.backbones.base import Backbone
-from medvlm_num.backbones.compact import CompactBackbone
+
+# Imported on use: the bundled model does not wait for transformers' auto classes.
+BACKBONES = {"compact": "CompactBackbone", "pretrained": "PretrainedBackbone"}
 
 
 def make_backbone(name: str, **options: Any) -> Backbone:
     """Build the backbone that a checkpoint's settings describe."""
-    if name != "compact":
-        raise InputError(f"unknown backbone {name!r}")
-    return CompactBackbone(**options)
+    if name not in BACKBONES:
+        raise InputError(f"unknown backbone {name!r}: expected one of {', '.join(BACKBONES)}")
+    backbone = getattr(import_module(f"medvlm_num.backbones.{name}"), BACKBONES[name])
+    signature = inspect.signature(backbone)
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        raise InputError(f"the {name} backbone takes {', '.join(signature.parameters)}: {error}") from error
+    return backbone(**options)

@@ -1,0 +1,221 @@
+"""A pretrained VLM from transformers as a backbone."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import (
+    AutoConfig,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    Cache,
+    DynamicCache,
+    ImageProcessingMixin,
+    ProcessorMixin,
+)
+from transformers.utils import cached_file
+
+from dicom_tools import InputError
+from medvlm_num.backbones.base import CACHE_ARGUMENT, Backbone, Embedded
+from medvlm_num.backbones.chat import Chat
+from medvlm_num.backbones.families import FAMILIES
+from medvlm_num.prompt import Prompt
+
+DTYPES = ("float32", "bfloat16", "auto")
+
+
+class PretrainedBackbone(Backbone):
+    """A stock model, frozen but for its projector and the two rows of `[NUM]`.
+
+    Those rows lie beside the embedding table and the head, so neither is resized, tied or not.
+
+    Args:
+        source: A hub name or a folder.
+        revision: The hub's commit. A saved model records the one that it was trained on.
+        image_px: Slices are resized to this side, which sets their number of tokens. By default, the model's own.
+        vision_layers: Keep only this many of the tower's layers. The early ones know more about sizes than the last,
+            but the projector must be trained to read them.
+        dtype: That of the frozen weights: "float32", "bfloat16" or "auto" (as stored). What trains is float32.
+
+    Attributes:
+        features: The frozen tower's output for slices already seen, by their pixels.
+        cache_gb: How much host memory `features` may take.
+    """
+
+    def __init__(
+        self,
+        *,
+        source: str,
+        revision: str | None = None,
+        image_px: int | None = None,
+        vision_layers: int | None = None,
+        dtype: str = "float32",
+    ) -> None:
+        super().__init__()
+        if dtype not in DTYPES:
+            raise InputError(f"dtype is one of {', '.join(DTYPES)}, got {dtype!r}")
+        source = str(Path(source).expanduser().resolve()) if Path(source).expanduser().is_dir() else source
+        self.stock, tokenizer, template, processing = _load(source, revision, dtype)
+        config = self.stock.config
+        if not Path(source).is_dir():  # The hub's cache keeps files in a folder named after their commit.
+            revision = Path(str(cached_file(source, "config.json", revision=revision))).parent.name
+        self.origin = {"source": source, "revision": revision}
+        self.family = family = FAMILIES[config.model_type](self.stock.model)
+        self.projector = nn.ModuleList(family.projectors).float().requires_grad_()
+        self.image_px = image_px or family.native_px
+        self.side, rest = divmod(self.image_px, family.token_px)
+        if rest or self.side < 1:
+            raise InputError(f"image_px must be a multiple of {family.token_px} for {source}, got {self.image_px}")
+        if vision_layers is not None:
+            if not family.fewest_layers <= vision_layers <= len(family.layers):
+                allowed = f"{family.fewest_layers} to {len(family.layers)}"
+                raise InputError(f"vision_layers must be {allowed} for {source}, got {vision_layers}")
+            del family.layers[vision_layers:]
+        mean, std = (torch.tensor(processing[key]).view(-1, 1, 1) for key in ("image_mean", "image_std"))
+        self.pixel_gain = nn.Buffer(0.5 / std, persistent=False)
+        self.pixel_shift = nn.Buffer((0.5 - mean) / std, persistent=False)
+
+        table, head = self.stock.get_input_embeddings().weight, self.stock.lm_head.weight
+        (self.num_id, self.width), self.image_id = table.shape, config.image_token_id
+        # RNE needs energy in every pair. The head's mean row never wins, so an untrained model answers as stock.
+        anchor = torch.randn(self.width, generator=torch.Generator().manual_seed(0))
+        self.num_in = nn.Parameter(anchor * table[:4096].float().std())
+        self.num_out = nn.Parameter(head.mean(0).float())
+        placeholder = tokenizer.convert_ids_to_tokens(self.image_id)
+        image = family.before + placeholder * self.side**2 + family.after
+        self.chat = Chat(tokenizer, template, placeholder, image, self.num_id)
+        self.end_id = self.chat.end_id
+        self.features: dict[bytes, Tensor] = {}
+        self.cache_gb = 0.0
+
+    @property
+    def decoder(self) -> Any:
+        """The stock language model, without its head."""
+        return self.stock.get_decoder()
+
+    def train(self, mode: bool = True) -> PretrainedBackbone:
+        super().train(mode)
+        self.stock.eval()  # The tower's features must not depend on dropout.
+        self.decoder.train(mode)
+        return self
+
+    def prompt_ids(self, text: str, prompt: Prompt) -> list[int]:
+        return self.chat.prompt_ids(text, len(prompt.images))
+
+    def answer_ids(self, text: str) -> list[int]:
+        return self.chat.answer_ids(text)
+
+    def answer_text(self, ids: Sequence[int]) -> str:
+        return self.chat.answer_text(ids)
+
+    def embed_tokens(self, ids: Tensor) -> Tensor:
+        words = self.stock.get_input_embeddings()(ids.clamp(max=self.num_id - 1))
+        return torch.where((ids == self.num_id)[..., None], self.num_in, words)
+
+    def pixels(self, slices: Sequence[np.ndarray]) -> Tensor:
+        """Resize and normalise slices [4, size, size] as the tower expects. The marker channel is left out."""
+        size, resized = (self.image_px, self.image_px), []
+        for _, run in groupby(slices, np.shape):
+            rgb = torch.from_numpy(np.stack([image[:3] for image in run])).to(self.num_in.device, non_blocking=True)
+            resized.append(functional.interpolate(rgb, size, mode="bilinear", antialias=rgb.shape[-1] > size[0]))
+        return (torch.cat(resized) * self.pixel_gain + self.pixel_shift).to(self.stock.lm_head.weight.dtype)
+
+    @torch.no_grad()
+    def _see(self, slices: Sequence[np.ndarray]) -> Tensor:
+        """Return the tower's features, computing only those that are not cached."""
+        if not self.cache_gb:
+            return self.family.features(self.pixels(slices))
+        keys = [hashlib.sha256(np.ascontiguousarray(image[:3]).data).digest() for image in slices]
+        missing = {key: image for key, image in zip(keys, slices, strict=True) if key not in self.features}
+        fresh = {}
+        if missing:
+            seen = self.family.features(self.pixels(list(missing.values())))
+            fresh = dict(zip(missing, seen.cpu(), strict=True))
+            if (len(self.features) + len(fresh)) * seen[0].nbytes <= self.cache_gb * 1e9:
+                self.features |= fresh
+        rows = [fresh[key] if key in fresh else self.features[key] for key in keys]
+        return torch.stack(rows).to(self.num_in.device, non_blocking=True)
+
+    def embed(self, ids: Tensor, mask: Tensor, in_prompt: Tensor, prompts: Sequence[Prompt]) -> Embedded:
+        embeddings, is_slice = self.embed_tokens(ids), (ids == self.image_id) & in_prompt
+        count = is_slice.cumsum(1) - 1
+        extras: dict[str, Any] = {"patch": count % self.side**2, "decoder": {}}
+        if slices := [image for prompt in prompts for image in prompt.images]:
+            tokens, *deep = self.family.project(self._see(slices).float())
+            embeddings = _put(embeddings, is_slice, tokens)
+            if deep:
+                extras["decoder"] = {"visual_pos_masks": is_slice, "deepstack_visual_embeds": deep}
+        return Embedded(embeddings, torch.where(is_slice, count // self.side**2, -1), None, extras)
+
+    def place(self, steps: Tensor, embedded: Embedded) -> Tensor:
+        if self.family.rope_axes == 1:
+            return super().place(steps, embedded)
+        # M-RoPE: a slice's tokens count rows and columns from its start, and what follows begins one side further.
+        is_slice, patch = embedded.slice_index >= 0, embedded.extras["patch"]
+        advance = torch.where(is_slice, (patch == self.side**2 - 1) * self.side, 1) * steps
+        offsets = torch.stack([torch.zeros_like(patch), patch // self.side, patch % self.side])
+        return advance.cumsum(-1) - advance + offsets * steps * is_slice
+
+    def new_cache(self) -> Cache:
+        return DynamicCache(config=self.decoder.config)
+
+    def decode(
+        self, embeddings: Tensor, positions: Tensor, mask: Tensor, cache: Cache | None, embedded: Embedded
+    ) -> Tensor:
+        new, total = embeddings.shape[1], mask.shape[1]
+        # Without a mask, transformers reads any stride but 1 as the start of a packed sequence. Given a 2-D one,
+        # it waits for the GPU to learn whether there is padding.
+        order = torch.arange(total, device=mask.device)
+        visible: Any = (mask[:, None, None] & (order <= order[-new:, None])) | (order == order[-new:, None])
+        if "conv" in (getattr(self.decoder.config, "layer_types", None) or ()):
+            visible = {"full_attention": visible, "conv": mask[:, -new:]}
+        deepstack = embedded.extras["decoder"] if new == total else {}
+        if deepstack:
+            is_slice = deepstack["visual_pos_masks"]
+            deepstack = {**deepstack, "visual_pos_masks": functional.pad(is_slice, (0, total - is_slice.shape[1]))}
+        return self.decoder(
+            inputs_embeds=embeddings.to(self.stock.lm_head.weight.dtype),
+            attention_mask=visible,
+            position_ids=positions,
+            use_cache=cache is not None,
+            **{CACHE_ARGUMENT: cache},
+            **deepstack,
+        ).last_hidden_state
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        number = (hidden * self.num_out).sum(-1, keepdim=True)
+        return torch.cat([self.stock.lm_head(hidden).float(), number], -1)
+
+
+def _put(embeddings: Tensor, is_slice: Tensor, tokens: Tensor) -> Tensor:
+    """Do as `masked_scatter`, whose backward pass waits for the GPU."""
+    rank = (is_slice.flatten().cumsum(0) - 1).clamp(min=0)
+    spread = tokens.reshape(-1, embeddings.shape[-1]).index_select(0, rank).view_as(embeddings)
+    return torch.where(is_slice[..., None], spread, embeddings)
+
+
+def _load(source: str, revision: str | None, dtype: str) -> tuple[Any, Any, str | None, dict[str, Any]]:
+    """Return a frozen model, its tokenizer, chat template and image settings. No code that comes with it is run."""
+    options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+    try:
+        config = AutoConfig.from_pretrained(source, **options)
+        if config.model_type not in FAMILIES:
+            raise InputError(f"{source} is a {config.model_type} model: expected one of {', '.join(FAMILIES)}")
+        model = AutoModelForImageTextToText.from_pretrained(source, dtype=dtype, attn_implementation="sdpa", **options)
+        tokenizer = AutoTokenizer.from_pretrained(source, **options)
+        # The processors themselves need torchvision, so only their settings are read.
+        template = ProcessorMixin.get_processor_dict(source, revision=revision)[0].get("chat_template")
+        processing = ImageProcessingMixin.get_image_processor_dict(source, revision=revision)[0]
+    except InputError:
+        raise
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot load the model {source}: {str(error).splitlines()[0]}") from error
+    return model.requires_grad_(False), tokenizer, template, processing
