@@ -89,7 +89,7 @@ _RULES_BEFORE = (
         "from compared comparison versus vs was",
         r"(?:(?<!ing )\bfrom|(?<=asing )from|\b(?:compared|comparison) (?:to|with)"
         r"|\bversus|\bvs\.?|(?:^|[(,;] ?)(?:it |which )?was)"
-        rf"(?: (?:an? |the |its )?(?:prior|previous|initial|baseline) \w+(?: of)?)?{_ROUGHLY}",
+        rf"(?: (?:an? |the |its )?(?:prior|previous|initial|baseline)(?: \w+(?: of)?)?)?{_ROUGHLY}",
     ),
     (Cue.FROM, "from", rf"(?<!arising )(?<!ating )\bfrom(?: an? (?:\w+ )?(?:size|diameter) of)?{_ROUGHLY}"),
     (
@@ -110,7 +110,8 @@ _RULES_BEFORE = (
     (Cue.BETWEEN, "between", rf"\bbetween{_ROUGHLY}"),
     (
         Cue.NO_FINDING,
-        "slice section collimation view fov voxel pixel resolution resolutions bar bars uncertainty window ww wl loss output",
+        "slice section collimation view fov voxel pixel resolution resolutions bar bars uncertainty window "
+        "ww wl loss output",
         r"\b(?:(?:slice|section) (?:thickness|width|spacing|interval|gap)|collimation|field of view|fov"
         r"|(?:voxel|pixel) size|(?:image|spatial|plane) resolutions?|scale bars?|bar(?= ?[=:])"
         r"|window (?:width|level|cent\w+)|w[wl]|uncertainty|blood loss|urine output)"
@@ -160,7 +161,8 @@ _RULES_AFTER = (
     (
         Cue.DISTANCE,
         "above below from beyond away apart beneath behind past " + _DIRECTIONS,
-        r"^(?:(?:above|below|from(?! (?:the )?(?:prior|previous|anterior to|\d))|beyond|beneath|behind|past) (?!a?$)"
+        r"^(?:(?:above|below|from(?! (?:the |an? )?(?:prior|previous|initial|baseline|anterior to|\d))"
+        r"|beyond|beneath|behind|past) (?!a?$)"
         rf"|away|apart|(?:{_DIRECTIONS.replace(' ', '|')}) (?:to|of|from) (?!anterior|posterior|inferior))",
     ),
 )

@@ -11,8 +11,6 @@ from medvlm_num.text.anatomy import site_and_side
 from medvlm_num.text.cues import Cues, cues_after, cues_before
 from medvlm_num.text.quantities import fold
 
-REACH = 240  # Characters on each side of a quantity that can bear on it.
-
 _ABBREVIATIONS = "vs se im img ser no approx prev rt lt fig".split()
 _LINE_GOES_ON = (
     "a an the of to is in on and by from measuring measures measured previously approximately about right left "
@@ -74,16 +72,10 @@ class Gap(NamedTuple):
     text: str
 
 
-def read_gap(text: str, *, at_edge: bool = False) -> Gap:
-    """Read a gap of any length in bounded time. `at_edge` marks the start or the end of the whole text."""
-    if len(text) > 2 * REACH:
-        text = f"{text[:REACH]}. X. {text[-REACH:]}"
-    return _read_gap(text, at_edge)
-
-
 # Where quantities crowd together the gaps are short, so they repeat.
 @lru_cache(maxsize=2**14)
-def _read_gap(text: str, at_edge: bool) -> Gap:
+def read_gap(text: str, at_edge: bool) -> Gap:
+    """Read a gap. `at_edge` marks the start or the end of the whole text."""
     text = _LINE_END.sub("\n", text)
     if stop := _STOP.search(text):
         first = stop.start()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from dicom_tools import InputError
 from medvlm_num.text.anatomy import NODE
@@ -14,11 +15,13 @@ from medvlm_num.text.quantities import Quantity, find_quantities, fold
 
 MAX_TEXT_CHARACTERS = 2**24
 
+_REACH = 240  # Characters on each side of a quantity that can bear on it.
 _KINDS = {"mm": "size", "mm2": "area", "mm3": "volume", "HU": "attenuation"}
 _TO = re.compile(r"(?:.{0,40} )?(?:to|->|→)(?: about| approximately| ?~)?")
 _NEW_SUBJECT = re.compile(r"(?:[,;.]| ?\b(?:and|while|whereas)) (?:the|an?|another|left|right|second|other) ")
 _LISTING = ("and", ",", ", and")
 _SPREADS = ("±", "+/-", "+-")
+_QUIET = (NO_CUES, NO_CUES)
 _ARROWS = ("->", "→")
 
 
@@ -61,7 +64,7 @@ def find_measurements(text: str) -> list[Mention]:
     """
     mentions: list[Mention] = []
     last: Mention | None = None  # The measurement before this one in the sentence.
-    last_cues: tuple[Cues, Cues] = (NO_CUES, NO_CUES)
+    last_cues = _QUIET
     for (start, end, values, unit, numerals), lead, trail in quantities_in_context(text):
         before, qualifier = lead.before
         if lead.stops:
@@ -79,7 +82,12 @@ def find_measurements(text: str) -> list[Mention]:
         cues = (before, trail.after)
         if before or trail.after:
             _read_cues(mention, *cues)
-        if last and last is not mention and last.unit == unit and (cues != last_cues or before or lead.text in _ARROWS):
+        if (
+            last
+            and last is not mention
+            and last.unit == unit
+            and (cues != _QUIET or last_cues != _QUIET or lead.text in _ARROWS)
+        ):
             _compare(last, mention, last_cues, cues, lead.text)
         if lead.head is not NOWHERE or trail.tail is not NOWHERE or (last and (last.site or last.side or last.image)):
             _locate(mention, last, lead, trail)
@@ -91,30 +99,34 @@ def quantities_in_context(text: str) -> Iterator[tuple[Quantity, Gap, Gap]]:
     """Yield each quantity that measures something in the patient, with the gaps before and after it."""
     if len(text) > MAX_TEXT_CHARACTERS:
         raise InputError(f"the text is longer than {MAX_TEXT_CHARACTERS:,} characters: split it")
-    quantities = find_quantities(fold(text))
-    quantity = next(quantities, None)
-    if quantity is None:
-        return
-    lead, skipping = read_gap(text[: quantity.start], at_edge=True), False
-    while quantity:
-        following = next(quantities, None)
-        trail = read_gap(text[quantity.end : following.start if following else None], at_edge=following is None)
-        before, after = lead.before[0], trail.after
-        # The second half of "normal 2 to 4 mm" is left out with the first.
-        skipping = skipping and lead.text in ("-", "to")
-        if before or after:
-            dose = quantity.unit == "mm3" and (Cue.DOSE in before or Cue.DOSE in after)
-            skipping = skipping or dose or Cue.NO_FINDING in before or Cue.NO_FINDING in after
-        if not skipping:
-            yield quantity, lead, trail
-        quantity, lead = following, trail
+    folded = fold(text)
+    pending: Quantity | None = None
+    lead, done, skipping = read_gap("", True), 0, False
+    for following in chain(find_quantities(folded), [None]):
+        end = following.start if following else len(text)
+        if end - done <= 2 * _REACH:
+            between = text[done:end]
+        else:
+            between = f"{text[done : done + _REACH]}. X. {text[end - _REACH : end]}"
+        trail = read_gap(between, not (pending and following))
+        if pending:
+            before, after = lead.before[0], trail.after
+            # The second half of "normal 2 to 4 mm" is left out with the first.
+            skipping = skipping and lead.text in ("-", "to")
+            if before or after:
+                dose = pending.unit == "mm3" and (Cue.DOSE in before or Cue.DOSE in after)
+                skipping = skipping or dose or Cue.NO_FINDING in before or Cue.NO_FINDING in after
+            if not skipping:
+                yield pending, lead, trail
+        if following:
+            pending, lead, done = following, trail, following.end
 
 
 def _continues(last: Mention, last_before: Cues, between: str) -> bool:
     """Tell whether the next quantity is the far end of a range, or the spread, that `last` began."""
     if len(last.values) > 1 or last.kind == "range":
         return False
-    if between in ("to", "- to", "-to-", "à", "a", "bis"):
+    if between in ("to", "to +", "- to", "-to-", "à", "a", "bis"):
         return Cue.FROM not in last_before or Cue.RANGING in last_before
     if between == "and":
         return Cue.BETWEEN in last_before
@@ -146,12 +158,14 @@ def _compare(
         return
     from_to = Cue.FROM in last_before and Cue.RANGING not in last_before and _TO.fullmatch(between)
     now = Cue.NOW in before or Cue.NOW in after or Cue.CHANGED_TO in before
-    if from_to or between in _ARROWS or (Cue.DATED in last_after and Cue.DATED not in after):
+    if from_to or between in _ARROWS or (Cue.DATED in last_after and not last.prior):
         last.prior = True
+    elif Cue.DATED in last_after and Cue.DATED in after:
+        mention.prior = True
     elif now:
         last.prior = last.prior or not (Cue.NOW in last_before or _NEW_SUBJECT.search(between))
     elif not last.prior and Cue.RANGING not in before:
-        mention.prior = Cue.COMPARED in before or (Cue.DATED in after and Cue.DATED not in last_after)
+        mention.prior = Cue.COMPARED in before or Cue.DATED in after
 
 
 def _locate(mention: Mention, last: Mention | None, lead: Gap, trail: Gap) -> None:

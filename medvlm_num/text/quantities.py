@@ -26,13 +26,14 @@ _MM_PER = {"mm": 1.0, "mi": 1.0, "cm": 10.0, "ce": 10.0, "in": 25.4, "µm": 0.00
 _S = r"\s{0,12}+"
 _FRACTION = r"(?:\d[ -])?(?:1/2|[13]/4)(?![\d/]|[.,]\d)|\d? ?[½¼¾]"
 _THOUSANDS = r"[1-9]\d{0,2}(?:[,\u2009]\d{3}){1,2}(?:\.\d{1,6})?"
-_DIGITS = rf"(?:{_FRACTION}|{_THOUSANDS}|\d{{1,7}}(?:[.,·]\d{{1,16}})?|\.\d{{1,6}})(?!\d)"
+_SPACED_THOUSANDS = r"[1-9]\d? \d{3}(?= ?(?:ml|mm[23]))"
+_DIGITS = rf"(?:{_FRACTION}|{_THOUSANDS}|{_SPACED_THOUSANDS}|\d{{1,7}}(?:[.,·]\d{{1,16}})?|\.\d{{1,6}})(?!\d)"
 _LENGTH = r"[mc]ms?|(?:mill?i|centi|mil[íi]|cent[íi])-?m[eèé]t(?:er|re|ro)s?|inch(?:es)?|µm"
 _BARE_INCH = r"in(?=\.? in (?:length|diam|width|size)|\.? (?:long|wide|thick)\b|\.?\)|\.? ?x ?\d)"
 _HOUNSFIELD = r"h\.?u|uh|hounsfield(?: units?)?|unidades hounsfield|unités hounsfield"
 _UNIT = (
     rf"(?:(?:square|sq\.?|cubic|cu\.?){_S}(?:{_LENGTH})"
-    rf"|(?:{_LENGTH})(?:\^?[23](?![.,]?\d)|\([23]\)| [23](?=[);]| ?/| \.|, )| (?:squared|cubed))?|\([mc]m\)"
+    rf"|(?:{_LENGTH})(?:\^?[23](?![.,]?\d)|\([23]\)| [23](?=[);]| ?/| [.,;]|, )| (?:squared|cubed))?|\([mc]m\)"
     rf"|(?:cc|ml)s?(?!{_S}(?:x|[mc]m\b|view))|(?:milli)?lit(?:er|re)s?|{_BARE_INCH}|{_HOUNSFIELD})"
     r"(?:(?![^\W\d_])|(?=x\s?[\d.])|(?![a-zà-ÿ]))"
 )
@@ -75,6 +76,7 @@ _NAMES_SOMETHING = re.compile(
     r"|aug\w*|sept|september|oct\w*|nov\w*|dec|december|(?:suv ?(?:max)?|score|ratio)(?: of)?)(?P<plural>s)?[.:]? ?"
     r"|# ?|\d[-/:.])$"
 )
+_name_at_end = lru_cache(maxsize=2**12)(_NAMES_SOMETHING.search)
 _MINUS = re.compile(r"(?:(?<![\w)])(?<!\d )(?<!hu )-|(?<=to)-|minus |negative |(?<=[(=:] )- |(?<=[(=:])- |(?<=of )- )$")
 
 
@@ -128,8 +130,8 @@ def find_quantities(folded: str) -> Iterator[Quantity]:
 
 
 def _number(written: str, *, comma_is_decimal: bool = False) -> float:
-    if written.replace(".", "").isdecimal():
-        return float(written)
+    if written.replace(".", "").replace(" ", "").isdecimal():
+        return float(written.replace(" ", ""))
     if written in _WORDS:
         return _WORDS[written]
     for fraction, value in _FRACTIONS.items():
@@ -187,7 +189,7 @@ def _signed(folded: str, quantity: Quantity) -> Quantity:
 @lru_cache(maxsize=256)
 def _link(gap: str) -> str | None:
     match = _LINK.fullmatch(gap)
-    return match and match.lastgroup
+    return match.lastgroup if match else None
 
 
 def _sharing_unit(folded: str, bare: Sequence[re.Match[str]], last: Quantity, unit: str) -> list[Quantity]:
@@ -198,7 +200,7 @@ def _sharing_unit(folded: str, bare: Sequence[re.Match[str]], last: Quantity, un
     for match in reversed(bare):
         start, end = match.span()
         gap, written = folded[end : following.start], match[0]
-        parsed = _link(gap) and _parse(written, unit)
+        parsed = _parse(written, unit) if _link(gap) else None
         if not parsed or len(parsed[1]) != len(last.values) or (len(written) > 3 and _DATE.fullmatch(written)):
             break
         if gap.strip() == "-" and last.unit != "HU" and parsed[1] > following.values:
@@ -206,7 +208,7 @@ def _sharing_unit(folded: str, bare: Sequence[re.Match[str]], last: Quantity, un
         following = Quantity(start, end, parsed[1], parsed[2], parsed[3])
         found.append(following)
         gaps.append(gap)
-    while found and (name := _NAMES_SOMETHING.search(folded, max(found[-1].start - 12, 0), found[-1].start)):
+    while found and (name := _name_at_end(folded[max(found[-1].start - 14, 0) : found[-1].start])):
         if (
             _link(gaps[-1]) == "range"
             and len(found) == 1
@@ -215,7 +217,6 @@ def _sharing_unit(folded: str, bare: Sequence[re.Match[str]], last: Quantity, un
             break
         kept = 0 if name["plural"] else len(found) - 1
         del found[kept:], gaps[kept:]
-    links = [_link(gap) for gap in gaps]
-    if links.count("comma") == 1 and links[-1] == "comma" and "last" not in links:
+    if gaps and _link(gaps[-1]) == "comma" and {"comma", "last"}.isdisjoint(map(_link, gaps[:-1])):
         found.pop()  # One comma and no "and" is a pause, not a list.
     return [_signed(folded, quantity) for quantity in reversed(found)] if last.unit == "HU" else found[::-1]

@@ -53,8 +53,8 @@ def follow_up(
         change = replace(
             finding.change or Change("found"),
             prior_date=then.study_date,
-            prior_long_mm=prior.long_axis and prior.long_axis.value,
-            prior_short_mm=prior.short_axis and prior.short_axis.value,
+            prior_long_mm=prior.long_axis.value if prior.long_axis else None,
+            prior_short_mm=prior.short_axis.value if prior.short_axis else None,
         )
         if prior.long_axis and finding.long_axis:
             days = doubling_days(prior.long_axis, finding.long_axis, then.study_date, now.study_date)
@@ -84,7 +84,7 @@ def check_same_patient(first: Series, second: Series) -> None:
 def _missing(
     outcome: Literal["gone", "outside this scan", "not found"], why: str, match: Match | None = None
 ) -> Finding:
-    point = match and (float(match.point_lps[0]), float(match.point_lps[1]), float(match.point_lps[2]))
+    point = tuple(match.point_lps.tolist()) if match else None
     return Finding("declined", f"{outcome}: {why}", point_lps=point, change=Change(outcome))
 
 

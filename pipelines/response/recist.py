@@ -95,7 +95,7 @@ def _assess_patient(patient: str, dates: Mapping[str, Mapping[str, Lesion]]) -> 
     standing: Response = "NE"  # The last response that could be evaluated.
     for date, lesions in sorted(dates.items()):
         measured = [lesions[name] for name in targets if name in lesions and lesions[name].size_mm is not None]
-        total = sum((lesion.size_mm or 0 for lesion in measured), Decimal(0))
+        total = Decimal(sum(lesion.size_mm or 0 for lesion in measured))
         whole = bool(targets) and len(measured) == len(targets)
         others = [lesion for name, lesion in lesions.items() if name not in known and lesion.is_disease]
         response: Response
