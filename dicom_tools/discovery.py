@@ -182,7 +182,7 @@ def _by_study(headers: Iterable[Header], unplaced: list[Header]) -> Iterator[_Sh
             unplaced.append(header)
             continue
         # Anonymisers empty and repeat study UIDs, so the patient counts too.
-        key = (patient, uid) if uid else (patient, header.file.folder, header.code("StudyDate"))
+        key: _Key = (patient, uid) if uid else (patient, header.file.folder, header.code("StudyDate"))
         if key in lone:
             yield _Share(key, lone.pop(key))
         if key in seen:

@@ -41,7 +41,7 @@ _WANTED = """
 """
 KEYWORDS = {tag_for_keyword(keyword) or 0: keyword for keyword in _WANTED.split()}
 _TAGS: list[Any] = list(KEYWORDS)
-_AFTER_META, _AFTER_IDENTITY, _PIXEL_GROUP, _PIXEL_DATA = 0x00030000, 0x00200012, 0x7FE00008, 0x7FE00010
+_AFTER_META, _AFTER_IDENTITY, _PIXEL_GROUP, _PIXEL_DATA = 0x00030000, 0x00200053, 0x7FE00008, 0x7FE00010
 
 _STORAGE = "1.2.840.10008.5.1.4.1.1."
 CT_CLASSES = (_STORAGE + "2", _STORAGE + "2.1", _STORAGE + "2.2")
@@ -137,7 +137,7 @@ def open_data(file: File, syntax: str, start: int) -> Iterator[IO[bytes]]:
 
 
 def read_header(file: File, *, identity_only: bool = False) -> Header:
-    """Read a CT image's header up to its pixels, and any other's up to its series number. Never raises."""
+    """Read a CT image's header up to its pixels, and any other's up to its frame of reference. Never raises."""
     size = _FIRST_READ_BYTES
     while True:
         header = Header(file)

@@ -120,35 +120,26 @@ def _without_copies(images: list[Image], level: dict[Image, int]) -> list[Image]
     """Drop images that repeat another's position, tags and pixels. UIDs prove nothing after anonymising."""
     if not _repeat(images, level):
         return images
-    for identity in (lambda image: (image.sop_instance_uid, image.number), lambda image: None):
-        twins = group(images, lambda image: (image.position_lps, image.tags, identity(image))).values()  # noqa: B023
+
+    def distinct(images: list[Image], mark: Callable[[Image], Hashable]) -> list[Image]:
+        twins = group(images, lambda image: (image.position_lps, image.tags, mark(image))).values()
         copies = {other for first, *others in twins for other in others if same_pixels(first, other)}
-        kept = [image for image in images if image not in copies]
-        # Two phases can share blank slices, so renumbered copies go only if that leaves a single phase.
-        if identity(images[0]) is not None or not _repeat(kept, level):
-            images = kept
-    return images
+        return [image for image in images if image not in copies]
+
+    images = distinct(images, lambda image: (image.sop_instance_uid, image.number))
+    # Two phases can share blank slices, so renumbered copies go only if that leaves a single phase.
+    fewer = distinct(images, lambda image: None)
+    return images if _repeat(fewer, level) else fewer
 
 
 def _phases(images: list[Image], level: dict[Image, int]) -> list[list[Image]]:
     """Split images, sorted by position, into scans. A scan that cannot be untangled keeps its repeats."""
-
-    def by_tag(index: int) -> list[list[Image]]:
-        return list(group(images, lambda image: image.tags[index]).values())
-
-    splits = [by_tag(index) for index in range(len(SCAN_TAGS) + len(HINT_TAGS))]
+    splits = [_by_tag(images, index) for index in range(len(SCAN_TAGS) + len(HINT_TAGS))]
     if not _repeat(images, level):
         # Two scans may also interleave without sharing a position. Weaker signs count if they even out the steps.
-        splits[len(SCAN_TAGS) :] = (
-            []
-            if _is_even(images)
-            else [
-                parts
-                for parts in (*splits[len(SCAN_TAGS) :], _number_sweeps(images, level))
-                if min(map(len, parts)) > 2 and all(map(_is_even, parts))
-            ]
-        )
-        for parts in splits:
+        hints = [] if _is_even(images) else [*splits[len(SCAN_TAGS) :], _number_sweeps(images, level)]
+        evening = [parts for parts in hints if all(len(part) > 2 and _is_even(part) for part in parts)]
+        for parts in splits[: len(SCAN_TAGS)] + evening:
             if min(map(len, parts)) > 1 and any(level[b[0]] < level[a[-1]] for a, b in pairwise(parts)):
                 return parts
         return [images]
@@ -161,6 +152,10 @@ def _phases(images: list[Image], level: dict[Image, int]) -> list[list[Image]]:
         return [images]
     phases = [phase for part in best for phase in (_phases(part, level) if len(best) > 1 else [part])]
     return sorted(phases, key=lambda phase: min(image.number or 0 for image in phase))
+
+
+def _by_tag(images: list[Image], index: int) -> list[list[Image]]:
+    return list(group(images, lambda image: image.tags[index]).values())
 
 
 def _is_even(images: list[Image]) -> bool:
