@@ -132,47 +132,51 @@ class DicomWeb:
         """Store DICOM files by STOW-RS. Raises PacsError unless all were taken."""
         for file in files:
             dataset = dcmread(file)
-            if self._request(partial(self._client.store_instances, [dataset])).get("FailedSOPSequence"):
-                raise PacsError("the PACS refused to store an object")
+            reply = self._request(partial(self._client.store_instances, [dataset]))
+            if reply.get("FailedSOPSequence") or not reply.get("ReferencedSOPSequence"):  # A login page says 200 too.
+                raise PacsError("the PACS did not confirm that it stored an object")
 
     def _fetch_series(self, folder: Path, expected: int) -> int:
-        hidden = folder.parent.parent / ".partial" / folder.name
+        hidden = folder.parent.parent / f"._{folder.name}"  # The reader passes over names that start so.
         shutil.rmtree(hidden, ignore_errors=True)
         hidden.mkdir(parents=True)
-        as_stored = (("application/dicom", "*"),)
-        for dataset in self._client.iter_series(folder.parent.name, folder.name, media_types=as_stored):
-            dataset.save_as(hidden / f"{_checked_uid(dataset, 'SOPInstanceUID')}.dcm")
-        count = len(list(hidden.iterdir()))
-        if count < expected:
-            raise _Transient(PacsError(f"the PACS sent {count} of a series' {expected} images"))
-        folder.parent.mkdir(exist_ok=True)
-        if folder.exists():  # The series has grown since it was last fetched.
-            for file in hidden.iterdir():
-                file.replace(folder / file.name)
-            hidden.rmdir()
-        else:
-            hidden.replace(folder)
-        return count
+        try:
+            as_stored = (("application/dicom", "*"),)
+            for dataset in self._client.iter_series(folder.parent.name, folder.name, media_types=as_stored):
+                dataset.save_as(hidden / f"{_checked_uid(dataset, 'SOPInstanceUID')}.dcm")
+            files = list(hidden.iterdir())
+            if len(files) < expected:
+                raise _Transient(PacsError(f"the PACS sent {len(files)} of a series' {expected} images"))
+            folder.parent.mkdir(exist_ok=True)
+            if folder.exists():  # The series has grown since it was last fetched.
+                for file in files:
+                    file.replace(folder / file.name)
+            else:
+                hidden.replace(folder)
+        finally:
+            shutil.rmtree(hidden, ignore_errors=True)
+        return len(files)
 
     def _pages(self, search: Callable[..., list[Any]], keyword: str) -> Iterator[Dataset]:
-        """Ask until a page brings nothing new: a server may cap the page size, or ignore the offset."""
+        """Ask until a page brings nothing new, since a server may cap the size of a page."""
         seen: set[str] = set()
-        offset = 0
+        limit, offset, was_full = PAGE_SIZE, 0, False
 
         def next_page() -> list[Dataset]:
-            return [Dataset.from_json(match) for match in search(limit=PAGE_SIZE, offset=offset)]
+            return [Dataset.from_json(match) for match in search(limit=limit, offset=offset)]
 
-        while page := self._request(next_page):
-            offset += len(page)
-            fresh = {uid: match for match in page if (uid := str(match.get(keyword))) not in seen}
-            if not fresh and len(page) == PAGE_SIZE:
-                raise PacsError("the PACS does not page through its matches: narrow the query")
-            if not fresh:
+        while True:
+            page = self._request(next_page)
+            if fresh := {uid: match for match in page if (uid := str(match.get(keyword))) not in seen}:
+                seen.update(fresh)
+                if len(seen) > MAX_MATCHES:
+                    raise PacsError(f"the query has over {MAX_MATCHES:,} matches: narrow it")
+                yield from fresh.values()
+                offset, was_full = offset + len(page), len(page) >= limit
+            elif was_full:  # Orthanc 1.10 gives no second page for some filters, so ask for a longer first one.
+                limit, offset, was_full = 2 * len(seen), 0, False
+            else:
                 return
-            seen.update(fresh)
-            if len(seen) > MAX_MATCHES:
-                raise PacsError(f"the query has over {MAX_MATCHES:,} matches: narrow it")
-            yield from fresh.values()
 
     def _request(self, action: Callable[[], _T]) -> _T:
         from requests import exceptions

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from medvlm_num.text import Row, read_table
+from dicom_tools import InputError
+from medvlm_num.text import Row, Table, name_key, read_table
 from pipelines.study import Request
 
 _STUDY_COLUMNS = ("study", "study_uid", "StudyInstanceUID", "accession", "accession_number", "folder", "VolumeName")
+_WORK_COLUMNS = ("x", "y", "z", "series", "image", "column", "row", "question", "report", "label")
 _REPORT_COLUMNS = ("report", "Findings_EN", "Impressions_EN")
 _REPORT_SUFFIXES = (".txt", ".dcm", ".csv", ".tsv", ".pdf", ".doc", ".docx", ".rtf")
 
@@ -31,8 +34,19 @@ def read_worklist(path: str | Path, *, root: Path | None = None) -> list[Line]:
     """
     table = read_table(path, required=[_STUDY_COLUMNS], what="the worklist")
     study_column = next(column for column in _STUDY_COLUMNS if column in table)
+    _refuse_misspelt_columns(table)
     folders = [Path(path).absolute().parent, *([root] if root else [])]
     return [Line(row.line, row.text(study_column), _requests(row), _report(row, folders)) for row in table]
+
+
+def _refuse_misspelt_columns(table: Table) -> None:
+    """Other columns are allowed, but one that was meant to be ours would lose its work unnoticed."""
+    absent = [name for name in _WORK_COLUMNS if name not in table]
+    for column in table.columns:
+        key = name_key(column)
+        meant = [name for name in absent if key in (f"{name}mm", f"{name}lps", f"{name}number", f"coord{name}")]
+        if meant := meant or difflib.get_close_matches(key, [name for name in absent if len(name) > 3], cutoff=0.8):
+            raise InputError(f"the worklist has a column named {column!r}: name it {meant[0]}, or something unlike it")
 
 
 def _together(row: Row, *columns: str) -> tuple[float, ...] | None:

@@ -82,10 +82,15 @@ def _entry_cells(entry: Entry) -> dict[str, object]:
     return cells
 
 
+def entry_row(result: StudyResult, entry: Entry) -> dict[str, object]:
+    """Return an entry's row, with its numbers as they were measured."""
+    return {**_study_cells(result.study), **_entry_cells(entry), "model_hash": result.model_hash}
+
+
 def measurement_rows(result: StudyResult) -> Iterator[dict[str, object]]:
-    """Yield one row for each entry, with numbers rounded to 0.01."""
+    """Yield the rows of measurements.csv, where numbers are rounded to 0.01."""
     for entry in result.entries:
-        cells = {**_study_cells(result.study), **_entry_cells(entry), "model_hash": result.model_hash}
+        cells = entry_row(result, entry)
         yield {column: round(cell, 2) if isinstance(cell, float) else cell for column, cell in cells.items()}
 
 

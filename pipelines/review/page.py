@@ -15,7 +15,7 @@ from markupsafe import Markup
 from medvlm_num.text import write_table
 from pipelines.results import ResultFolder, StudyResult
 from pipelines.results.record import digest
-from pipelines.results.tables import MEASUREMENT_COLUMNS, STUDY_COLUMNS, measurement_rows, study_row
+from pipelines.results.tables import MEASUREMENT_COLUMNS, STUDY_COLUMNS, entry_row, measurement_rows, study_row
 
 
 def publish(folder: ResultFolder, keys: Sequence[str], *, not_sent: Mapping[str, str] | None = None) -> None:
@@ -42,7 +42,8 @@ def publish(folder: ResultFolder, keys: Sequence[str], *, not_sent: Mapping[str,
 
 
 def _findings(result: StudyResult) -> Iterator[dict[str, Any]]:
-    for place, (entry, row) in enumerate(zip(result.entries, measurement_rows(result), strict=True)):
+    for place, entry in enumerate(result.entries):
+        row = entry_row(result, entry)
         # A decision is kept under this id, so it does not carry over to a number that has changed.
         row["id"] = f"f{digest(result.study.key, place, entry.finding, entry.measurements)}"
         row |= {"view": entry.picture and dataclasses.asdict(entry.picture), "notes": "; ".join(result.notes)}

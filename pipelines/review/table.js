@@ -28,12 +28,13 @@ const count = (title, name) => ({ ...field(title, name, 84), number: true });
 const STATUS = { title: "Status", width: 90, value: doubt, text: (r) => STATUS_WORDS[r.status], tone: (r) => r.status };
 const TABS = {
   findings: { rows: findings, columns: [
-    STATUS, field("Patient", "patient", "15%"), field("Date", "date", 92), { title: "Finding", value: nameOf },
-    { title: "Size, mm", width: 104, number: true, value: (f) => f.long_mm ?? f.width_mm ?? f.depth_mm,
-      text: (f) => pair(f.long_mm ?? f.width_mm, f.short_mm ?? f.depth_mm) },
-    { ...field("Reported", "reported_long_mm", 80), number: true, tone: (f) => f.disagreement && "review" },
-    { ...field("Change", "change_mm", 76), number: true, text: (f) => signed(f.change_mm) || f.outcome },
-    { title: "Decision", width: 98, value: decisionOf, text: (f) => DECISION_WORDS[decisionOf(f)], tone: decisionOf },
+    STATUS, field("Patient", "patient", "13%"), field("Date", "date", 88), { title: "Finding", value: nameOf },
+    { title: "Size, mm", width: 92, number: true, value: (f) => f.long_mm ?? f.width_mm ?? f.depth_mm,
+      text: (f) => pair(f.long_mm, f.short_mm) || pair(f.width_mm, f.depth_mm, 0) },
+    { ...field("Reported", "reported_long_mm", 74), number: true, text: (f) => fixed(f.reported_long_mm),
+      tone: (f) => f.disagreement && "review" },
+    { ...field("Change", "change_mm", 66), number: true, text: (f) => signed(f.change_mm) || f.outcome },
+    { title: "Decision", width: 90, value: decisionOf, text: (f) => DECISION_WORDS[decisionOf(f)], tone: decisionOf },
   ] },
   studies: { rows: studies, columns: [
     STATUS, field("Patient", "patient", 140), field("Date", "date", 92), field("Accession", "accession", 130),
@@ -120,7 +121,7 @@ function undoDecision() {
 
 function saveDecisions() {
   // An apostrophe keeps a spreadsheet from running text as a formula.
-  const cell = (value = "") => (typeof value === "number" ? value
+  const cell = (value = "") => (typeof value === "number" ? Number(value.toFixed(2))
     : `"${value.replace(/^(?='* *[=+\-@\t\r\n])/, "'").replaceAll('"', '""')}"`);
   const rows = findings.filter(decisionOf).map((finding) => {
     const { decision, time } = decisions.get(finding.id);

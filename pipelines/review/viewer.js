@@ -27,7 +27,7 @@ function make(tag, attributes = {}, ...children) {
 
 const fixed = (value, digits = 1) => (value == null ? "" : value.toFixed(digits));
 const signed = (value) => (value == null ? "" : (value < 0 ? "−" : "+") + fixed(Math.abs(value)));
-const pair = (long, short) => [long, short].filter((v) => v != null).map((v) => fixed(v)).join(" × ");
+const pair = (long, short, digits = 1) => [long, short].filter((v) => v != null).map((v) => fixed(v, digits)).join(" × ");
 const nameOf = (finding) => finding.lesion ?? finding.label ?? finding.kind;
 const earlierOf = (finding) => (histories.get(finding.tracking_uid) ?? [])
   .filter((other) => other.date < finding.date).sort((a, b) => a.date.localeCompare(b.date));
@@ -60,12 +60,12 @@ function drawSlice(svg, finding, column, field) {
 
 function drawViews(changes = {}) {
   const { finding } = Object.assign(view, changes);
-  $("views").hidden = $("view-tools").hidden = !finding?.view;
+  for (const id of ["earlier", "close-up", "whole", "view-tools"]) $(id).hidden = !finding?.view;
   if (!finding?.view) return;
   const { images, key, field_mm: field, file } = finding.view;
   const before = earlierOf(finding).findLast((other) => other.view);
   view.column = Math.max(0, Math.min(images.length - 1, view.column));
-  $("views").classList.toggle("three", Boolean(before));
+  $("views").classList.toggle("compare", Boolean(before));
   $("earlier").hidden = !before;
   drawSlice($("now"), finding, view.column, field);
   const caption = [finding.date, images[view.column] != null && `image ${images[view.column]}`];
@@ -92,7 +92,7 @@ function listNumbers(finding) {
   }
   if (finding.reported_long_mm != null) {
     const sizes = `${pair(finding.reported_long_mm, finding.reported_short_mm)} mm`;
-    add("Reported", sizes, finding.disagreement, finding.disagreement && "var(--amber)");
+    add("Reported", sizes, finding.disagreement && "disagrees", finding.disagreement && "var(--amber)");
   }
   if (finding.prior_long_mm != null) {
     add("Earlier", `${pair(finding.prior_long_mm, finding.prior_short_mm)} mm`, finding.prior_date);

@@ -1,0 +1,98 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import requests
+from dicomweb_client import DICOMwebClient
+
+from dicom_tools import pacs
+from pipelines.batch import run_batch
+from pipelines.cli import main
+from tests.pipelines.stand_in import StandInModel, read_rows, write_study, write_worklist
+
+PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+
+
+@pytest.fixture
+def session():
+    with requests.Session() as session:
+        session.trust_env, session.auth = False, ("reader", "s3cret")
+        yield session
+
+
+@pytest.fixture
+def orthanc(need, tmp_path, session):
+    program = shutil.which("Orthanc", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    need(program and PLUGIN.exists(), "orthanc and orthanc-dicomweb are not installed")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    config = {
+        "HttpPort": port,
+        "RemoteAccessAllowed": False,
+        "DicomServerEnabled": False,
+        "AuthenticationEnabled": True,
+        "RegisteredUsers": {"reader": "s3cret"},
+        "StorageDirectory": str(tmp_path / "orthanc"),
+        "SyncStorageArea": False,
+        "Plugins": [str(PLUGIN)],
+    }
+    (tmp_path / "orthanc.json").write_text(json.dumps(config))
+    with subprocess.Popen([program, tmp_path / "orthanc.json"], stderr=subprocess.DEVNULL) as server:
+        try:
+            for _ in range(600):
+                try:
+                    session.get(f"http://127.0.0.1:{port}/system", timeout=30)
+                    break
+                except requests.ConnectionError:
+                    assert server.poll() is None, "Orthanc did not start"
+                    time.sleep(0.05)
+            yield f"http://127.0.0.1:{port}/dicom-web"
+        finally:
+            server.kill()
+
+
+def test_fetch_measure_store_and_read_back(orthanc, session, tmp_path, monkeypatch, capsys):
+    root, out, log = tmp_path / "root", tmp_path / "out", tmp_path / "log"
+    monkeypatch.setenv("MEDVLM_PACS_USER", "reader")
+    monkeypatch.setenv("MEDVLM_PACS_PASSWORD", "s3cret")
+    monkeypatch.setattr(pacs, "PAGE_SIZE", 2)
+    for n in (1, 2, 3):
+        pacs.DicomWeb(orthanc).send(write_study(tmp_path / "scanner", f"00{n}", study_date=f"2024-0{n}-01"))
+
+    def command(*words):
+        return main(["pacs", *map(str, words)]), "".join(capsys.readouterr())
+
+    assert len(json.loads(command("query", orthanc, "--json")[1])) == 3
+    assert len(json.loads(command("query", orthanc, "--since", "2024-02-01", "--json")[1])) == 2
+    worklist = write_worklist(tmp_path / "list.csv", ["001", "003", "00*"])
+    code, said = command("fetch", orthanc, "--worklist", worklist, "--out", root)
+    assert code == 1 and "22 files fetched" in said and "worklist line 4" in said and "ID-" not in said
+
+    def batch(**options):
+        log.write_text("")
+        return run_batch(root, out, worklist=worklist, model=StandInModel(log=str(log)), workers=1, **options)
+
+    client = DICOMwebClient(orthanc, session)
+    batch()
+    assert not client.search_for_series(search_filters={"Modality": "SR"})
+    with monkeypatch.context() as patch:
+        patch.setenv("MEDVLM_PACS_PASSWORD", "wrong")
+        assert batch(send=orthanc).not_sent == {"the PACS refused the login (HTTP 401)": 2}
+    assert read_rows(out / "studies.csv")[0]["delivery"].startswith("not sent")
+    assert (batch(send=orthanc).sent, log.read_text()) == (2, "")
+    assert [row["delivery"] for row in read_rows(out / "studies.csv")] == ["sent", "sent", ""]
+    assert command("send", out, orthanc) == (0, "0 studies sent, 0 not sent\n")
+
+    row = read_rows(out / "measurements.csv")[0]
+    stored = {
+        dataset.Modality: dataset for dataset in client.retrieve_study(row["study"], (("application/dicom", "*"),))
+    }
+    assert set(stored) == {"CT", "SR", "OT"}
+    numbers = [element.value for element in stored["SR"].iterall() if element.keyword == "NumericValue"]
+    assert numbers[0] == float(row["long_mm"]) == 11
+    assert "0 files fetched" in command("fetch", orthanc, "--study", row["study"], "--out", root)[1]
