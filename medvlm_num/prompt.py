@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-NUM = "[NUM]"
+from medvlm_num.text import NUM
+
+__all__ = ["NUM", "Prompt", "Reply"]
 
 
 @dataclass(frozen=True)

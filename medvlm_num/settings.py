@@ -69,7 +69,7 @@ class ViewSettings:
         lesion_px, structure_px: The side of a view round a point, and of one that shows a named structure.
         first_field_mm: The width of the first look at a point.
         max_slices: The most slices in one view.
-        turns: How many turned copies of the measuring view are averaged: 1, 2 or 4.
+        mirrors: How many mirror images of the measuring view are averaged, from 1 to 4.
     """
 
     lesion_px: int = 48
@@ -77,7 +77,7 @@ class ViewSettings:
     first_field_mm: float = 56.0
     min_field_mm: float = 22.0
     max_slices: int = 9
-    turns: int = 2
+    mirrors: int = 2
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,11 @@ class View:
         """Map points [..., 3] to x and y."""
         return (np.asarray(point_lps) - self.centre_lps) @ self._from_lps + UNITS / 2
 
+    def point_of(self, point_lps: ArrayLike) -> tuple[float, float, float]:
+        """Map one point to x, y and z. It is taken to lie on its nearest slice."""
+        x, y = self.xy_of(point_lps).tolist()
+        return x, y, self.z_of(nearest_slice(self.volume, self.volume.to_voxel(point_lps)[2]))
+
     def to_lps(self, xy: ArrayLike, k: float) -> np.ndarray:
         """Map points [..., 2] on the plane of slice index `k` to LPS."""
         height_mm = (k - self._centre_voxel[2]) * self.volume.spacing_mm[2]

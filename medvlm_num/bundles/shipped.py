@@ -1,0 +1,57 @@
+"""Find and copy the bundles that ship in the package."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+from dicom_tools import InputError
+
+HOME = Path(__file__).resolve().parent
+
+
+def shipped_bundles() -> list[str]:
+    """Return the bundles' names."""
+    return sorted(path.parent.name for path in HOME.glob("*/configs"))
+
+
+def bundle_path(name: str) -> str:
+    """Return a shipped bundle's folder."""
+    if name not in shipped_bundles():
+        raise InputError(f"there is no bundle {name!r}: the bundles are {', '.join(shipped_bundles())}")
+    return str(HOME / name)
+
+
+def check_output_dir(folder: str | os.PathLike[str]) -> None:
+    """Refuse to write into the package."""
+    if Path(folder).resolve().is_relative_to(HOME):
+        raise InputError("the shipped bundles are read-only: give an output_dir of your own")
+
+
+def copy_bundle(name: str, folder: str | os.PathLike[str]) -> None:
+    """Copy a shipped bundle's files into a new or empty folder, and point its configs at the copy."""
+    source = Path(bundle_path(name))
+    if Path(folder).exists() and any(Path(folder).iterdir()):
+        raise InputError(f"{folder} is not empty: copying would overwrite its files")
+    shutil.copytree(source / "models", Path(folder) / "models", copy_function=shutil.copyfile)
+    copy_description(source, folder)
+
+
+def copy_description(template: str | os.PathLike[str], folder: str | os.PathLike[str]) -> None:
+    """Give `folder` the configs, docs and licence that it lacks, with `bundle_root` naming it rather than `template`."""
+    for source in Path(template).rglob("*"):
+        target = Path(folder) / source.relative_to(template)
+        if source.relative_to(template).parts[0] in ("configs", "docs", "LICENSE") and source.is_file():
+            if target.exists():
+                continue
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+            if source.suffix == ".json" and "bundle_root" in (config := json.loads(source.read_bytes())):
+                target.write_text(json.dumps(config | {"bundle_root": _plain_path(folder)}, indent=2) + "\n")
+
+
+def _plain_path(folder: str | os.PathLike[str]) -> str:
+    """An absolute path cannot start with the `$`, `@` or `%` that MONAI would evaluate."""
+    return str(Path(folder).resolve())

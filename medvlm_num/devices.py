@@ -1,0 +1,27 @@
+"""Where a model runs, and in which precision it trains."""
+
+from __future__ import annotations
+
+import torch
+
+from dicom_tools import InputError
+
+
+def pick_device(device: str | torch.device | None = None) -> torch.device:
+    """Return the device named, or without a name a GPU if there is one."""
+    if device is None or device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        chosen = torch.device(device)
+    except RuntimeError:
+        raise InputError(f"unknown device {device!r}: use cpu, cuda or cuda:N") from None
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"there is no device {device}: PyTorch sees {torch.cuda.device_count()} GPUs")
+    return chosen
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Tell whether bfloat16 is native here. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

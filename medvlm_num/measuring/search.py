@@ -1,0 +1,114 @@
+"""Look wide, then zoom: the sequence of looks that ends in a reading to report."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dicom_tools import Volume
+from medvlm_num.measuring import looks
+from medvlm_num.measuring.reading import Reading, Subject, look
+from medvlm_num.model import NumberVLM
+from medvlm_num.settings import ViewSettings
+from medvlm_num.views import View, nearest_slice
+
+WORTH_A_CLOSER_LOOK = 0.1
+MAX_FITTED_LOOKS = 4
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The last reading. `settled` is false if its view never came to fit the object."""
+
+    reading: Reading
+    settled: bool
+
+
+# A search yields the look that it wants, and is sent the reading.
+Search = Generator[tuple[View, Subject, int], Reading, Outcome]
+
+
+def run_together(model: NumberVLM, searches: Sequence[Search]) -> list[Outcome]:
+    """Run searches side by side, so that the looks of each round go through the model as one batch."""
+    wanted = {index: next(search) for index, search in enumerate(searches)}
+    outcomes = {}
+    while wanted:
+        for index, reading in zip(list(wanted), look(model, list(wanted.values())), strict=True):
+            try:
+                wanted[index] = searches[index].send(reading)
+            except StopIteration as stop:
+                outcomes[index] = stop.value
+                del wanted[index]
+    return [outcomes[index] for index in range(len(searches))]
+
+
+def glance(volume: Volume, point_lps: np.ndarray, settings: ViewSettings) -> Search:
+    """Look once round a point."""
+    reading = yield looks.point_view(volume, point_lps, settings, field_mm=settings.first_field_mm), point_lps, 1
+    return Outcome(reading, settled=True)
+
+
+def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *, hint_mm: float = 0.0) -> Search:
+    """Widen until the thing at a point is in view, then fit the view to it. `hint_mm` is a rough box's width."""
+    field_mm, at_least_mm = min(max(settings.first_field_mm, 1.5 * hint_mm), looks.MAX_FIELD_MM), 0.0
+    scan_mm = float((volume.spacing_mm[:2] * volume.shape[:2]).max())
+    while True:
+        reading = yield looks.point_view(volume, point_lps, settings, field_mm=field_mm), point_lps, 1
+        # A wide look cannot overrule a close one about something that the close one had wholly in view.
+        seen = _worth_following(reading) and reading.extent.width_mm > at_least_mm
+        if seen and not reading.overflows:
+            break
+        if field_mm * looks.WIDER > looks.MAX_FIELD_MM or field_mm > 2 * scan_mm:
+            if seen:
+                break
+            return Outcome(replace(reading, confidence=min(reading.confidence, WORTH_A_CLOSER_LOOK)), settled=True)
+        field_mm, at_least_mm = field_mm * looks.WIDER, 0.0 if seen else field_mm / 2
+
+    is_vessel, clicked = reading.is_vessel, nearest_slice(volume, volume.to_voxel(point_lps)[2])
+    for _ in range(MAX_FITTED_LOOKS):
+        view = looks.lesion_view(volume, _next_extent(reading), settings)
+        if is_vessel:  # A vessel has no key slice of its own: it is measured where it was asked about.
+            view = replace(view, ks=(clicked,))
+        reading = yield view, point_lps, settings.mirrors
+        if not _worth_following(reading):
+            return Outcome(reading, settled=True)
+        if reading.is_vessel and not is_vessel:
+            is_vessel = True
+            continue
+        wanted_mm = looks.lesion_view(volume, reading.extent, settings).field_mm
+        ends_in_view = is_vessel or settings.max_slices < 3 or not any(reading.open_ends)
+        if not reading.overflows and 0.72 < view.field_mm / wanted_mm < 1.4 and ends_in_view:
+            return Outcome(replace(reading, is_vessel=is_vessel), settled=True)
+    return Outcome(replace(reading, is_vessel=is_vessel), settled=False)
+
+
+def find_structure(volume: Volume, k: int, name: str, settings: ViewSettings) -> Search:
+    """Find a structure on the whole of slice `k`, then fit the view to it."""
+    reading = yield looks.whole_view(volume, k, settings), name, 1
+    for _ in range(MAX_FITTED_LOOKS):
+        if not _worth_following(reading):
+            break
+        reading = yield looks.structure_view(volume, reading.extent, settings), name, 1
+        if reading.numbers and not reading.overflows:
+            return Outcome(reading, settled=True)
+    return Outcome(reading, settled=False)
+
+
+def _worth_following(reading: Reading) -> bool:
+    return bool(reading.numbers) and reading.confidence > WORTH_A_CLOSER_LOOK
+
+
+def _next_extent(reading: Reading) -> looks.Extent:
+    """Return the extent seen, grown wherever the object ran out of view."""
+    extent, (open_low, open_high) = reading.extent, reading.open_ends
+    depth = extent.k_high - extent.k_low + 1
+    more = max(round(extent.width_mm / reading.view.volume.spacing_mm[2]) - depth, depth // 2, 1)
+    more = -(-more // 2) if open_low and open_high else more
+    return replace(
+        extent,
+        width_mm=extent.width_mm * (1.4 if reading.overflows else 1),
+        k_low=max(extent.k_low - more * open_low, 0),
+        k_high=min(extent.k_high + more * open_high, reading.view.volume.shape[2] - 1),
+    )

@@ -1,0 +1,1 @@
+"""Training: examples drawn from records, the optimizer, and the MONAI engine."""

@@ -1,0 +1,165 @@
+"""MONAI's SupervisedTrainer, set up for prompts: scheduled, seeded, and able to resume."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from ignite.engine import Events
+from monai.engines import IterationEvents, SupervisedTrainer
+from monai.inferers import Inferer
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from tqdm import tqdm
+
+from dicom_tools import InputError
+from medvlm_num.devices import has_fast_bfloat16
+from medvlm_num.model import NumberVLM
+from medvlm_num.prompt import Prompt
+
+STATE_FORMAT = 1
+STATE_FILE = "training_state.pt"
+
+
+def rate_share(progress: float) -> float:
+    """The learning rate's share of its peak: a short warm-up, a plateau, then a straight line to zero."""
+    return min(progress / 0.02, 1.0, (1 - progress) / 0.7 + 1e-3)
+
+
+class LossInferer(Inferer):
+    """Runs the network on a batch of prompts, in bfloat16 where the device has it natively."""
+
+    def __init__(self, bfloat16: bool | None = None) -> None:
+        self.bfloat16 = bfloat16
+
+    def __call__(self, inputs: Any, network: Any, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        device = next(network.parameters()).device
+        enabled = has_fast_bfloat16(device) if self.bfloat16 is None else self.bfloat16
+        with torch.autocast(device.type, torch.bfloat16, enabled=enabled):
+            return network(inputs)
+
+
+class NumberTrainer(SupervisedTrainer):
+    """Trains a `NumberVLM`. Run again after a kill, it goes on from its last whole epoch.
+
+    Args:
+        network: The model, which is moved to `device`.
+        dataset: Gives a `Prompt` with an answer for every index from 0 up. No index is used twice.
+        optimizer: Its learning rate is the schedule's peak.
+        output_dir: Where the training state is kept.
+        max_epochs, epoch_length, batch_size: An epoch is `epoch_length` steps.
+        num_workers: Processes that make examples.
+        handlers: Further MONAI handlers.
+    """
+
+    def __init__(
+        self,
+        *,
+        network: NumberVLM,
+        dataset: Dataset[Prompt],
+        optimizer: torch.optim.Optimizer,
+        device: torch.device,
+        output_dir: str | os.PathLike[str],
+        max_epochs: int,
+        epoch_length: int,
+        batch_size: int,
+        inferer: Inferer | None = None,
+        num_workers: int = 0,
+        seed: int = 0,
+        handlers: Sequence[Any] = (),
+    ) -> None:
+        if min(max_epochs, epoch_length, batch_size) < 1:
+            raise InputError("max_epochs, epoch_length and batch_size must each be at least 1")
+        self.model, self.batch_size, self.seed = network.to(device), batch_size, seed
+        self.steps, self.state_path = max_epochs * epoch_length, Path(output_dir) / STATE_FILE
+        self.peaks = [group["lr"] for group in optimizer.param_groups]
+        plan = network.settings, getattr(dataset, "fingerprint", ""), self.peaks, max_epochs, epoch_length, batch_size
+        self.fingerprint = hashlib.sha256(repr((*plan, seed)).encode()).hexdigest()
+        super().__init__(
+            device=device,
+            max_epochs=max_epochs,
+            epoch_length=epoch_length,
+            train_data_loader=DataLoader(
+                dataset, batch_sampler=self._batches(), collate_fn=list, num_workers=num_workers
+            ),
+            network=network,
+            optimizer=optimizer,
+            loss_function=lambda output, _: output["loss"],
+            prepare_batch=lambda prompts, *_, **__: (prompts, None),
+            inferer=inferer or LossInferer(),
+            train_handlers=handlers,
+            decollate=False,
+            optim_set_to_none=True,
+        )
+        self.add_event_handler(Events.GET_BATCH_STARTED, self._start_waiting)
+        self.add_event_handler(Events.ITERATION_STARTED, self._start_step)
+        self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._finish_step)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._finish_epoch)
+
+    def run(self) -> None:  # type: ignore[override]
+        """Train, from the state in the output folder if there is one."""
+        self._resume()
+        self._losses: dict[str, Tensor] = {}
+        self._started, self._waited = time.perf_counter(), 0.0
+        with tqdm(
+            total=self.steps, initial=self.state.iteration, unit="step", desc="training", disable=None
+        ) as self._bar:
+            if self.state.iteration < self.steps:
+                super().run()
+        self.model.eval()
+
+    def _batches(self) -> Iterator[list[int]]:
+        for step in range(self.state.iteration, self.steps):
+            yield list(range(step * self.batch_size, (step + 1) * self.batch_size))
+
+    def _start_waiting(self) -> None:
+        self._asked = time.perf_counter()
+
+    def _start_step(self) -> None:
+        self._waited += time.perf_counter() - self._asked
+        self.model.progress = (self.state.iteration - 0.5) / self.steps
+        torch.manual_seed(self.seed * self.steps + self.state.iteration)
+        for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
+            group["lr"] = peak * rate_share(self.model.progress)
+
+    def _finish_step(self) -> None:
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), 10.0)
+        for name, value in self.state.output["pred"].items():
+            self._losses[name] = self._losses.get(name, 0) + value.detach()
+        self._bar.update()
+
+    def _finish_epoch(self) -> None:
+        losses = {name: float(total) / self.state.epoch_length for name, total in self._losses.items()}
+        self._losses = {}
+        if not torch.tensor(losses["loss"]).isfinite():
+            raise InputError(f"the loss is not finite in epoch {self.state.epoch}: lower `learning_rate`")
+        self.state.metrics.update(losses, data_wait=self._waited / (time.perf_counter() - self._started))
+        figures = "  ".join(f"{name} {value:.3f}" for name, value in self.state.metrics.items())
+        self._bar.write(f"epoch {self.state.epoch}/{self.state.max_epochs}  {figures}")
+        state = {
+            "format": STATE_FORMAT,
+            "fingerprint": self.fingerprint,
+            "epoch": self.state.epoch,
+            "weights": {name: p.detach() for name, p in self.model.named_parameters() if p.requires_grad},
+            "optimizer": self.optimizer.state_dict(),
+        }
+        self.state_path.parent.mkdir(parents=True, exist_ok=True)
+        torch.save(state, self.state_path.with_suffix(".part"))
+        self.state_path.with_suffix(".part").replace(self.state_path)
+
+    def _resume(self) -> None:
+        if not self.state_path.exists():
+            return
+        state = torch.load(self.state_path, map_location="cpu", weights_only=True)
+        if (state.get("format"), state.get("fingerprint")) != (STATE_FORMAT, self.fingerprint):
+            raise InputError(
+                f"{self.state_path} is from a run with other settings or records: choose another output_dir"
+            )
+        self.model.load_state_dict(state["weights"], strict=False)
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.state.epoch, self.state.iteration = state["epoch"], state["epoch"] * self.state.epoch_length
