@@ -140,7 +140,7 @@ class PointExamples:
         view = None
         if rng.random() < 0.66:
             width_mm = max(extent.width_mm * zoom, settings.min_field_mm / 2) * np.exp(
-                rng.normal(0, 0.28).clip(-0.6, 0.7)
+                np.clip(rng.normal(0, 0.28), -0.6, 0.7)
             )
             slack = 1 + (extent.k_high - extent.k_low) // 5
             low, high, key = np.array([extent.k_low, extent.k_high, extent.key]) + np.rint(
