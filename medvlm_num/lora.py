@@ -45,6 +45,7 @@ def add_lora(
             table.requires_grad_()
     for layer in _adapted(model).values():
         layer.lora_A.float(), layer.lora_B.float()  # Small updates vanish in bfloat16.
+        layer.cast_input_dtype_enabled = False  # Autocast would only cast it back.
     return model
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -105,6 +106,8 @@ class PretrainedBackbone(Backbone):
         super().train(mode)
         self.stock.eval()  # The tower's features must not depend on dropout.
         self.decoder.train(mode)
+        # On a CPU, the fused kernel's backward pass is the slower one.
+        self.decoder.config._attn_implementation = "eager" if mode and self.num_in.is_cpu else "sdpa"
         return self
 
     def prompt_ids(self, text: str, prompt: Prompt) -> list[int]:
@@ -174,21 +177,25 @@ class PretrainedBackbone(Backbone):
         # Without a mask, transformers reads any stride but 1 as the start of a packed sequence. Given a 2-D one,
         # it waits for the GPU to learn whether there is padding.
         order = torch.arange(total, device=mask.device)
-        visible: Any = (mask[:, None, None] & (order <= order[-new:, None])) | (order == order[-new:, None])
+        dtype = self.stock.lm_head.weight.dtype
+        visible = (mask[:, None, None] & (order <= order[-new:, None])) | (order == order[-new:, None])
+        bias: Any = torch.where(visible, 0.0, -1e9).to(dtype)
         if "conv" in (getattr(self.decoder.config, "layer_types", None) or ()):
-            visible = {"full_attention": visible, "conv": mask[:, -new:]}
+            bias = {"full_attention": bias, "conv": mask[:, -new:]}
         deepstack = embedded.extras["decoder"] if new == total else {}
         if deepstack:
             is_slice = deepstack["visual_pos_masks"]
             deepstack = {**deepstack, "visual_pos_masks": functional.pad(is_slice, (0, total - is_slice.shape[1]))}
-        return self.decoder(
-            inputs_embeds=embeddings.to(self.stock.lm_head.weight.dtype),
-            attention_mask=visible,
-            position_ids=positions,
-            use_cache=cache is not None,
-            **{CACHE_ARGUMENT: cache},
-            **deepstack,
-        ).last_hidden_state
+        mixed = dtype != torch.float32 and hasattr(self.decoder, "peft_config")  # Unmerged LoRA is float32.
+        with torch.autocast(mask.device.type, dtype) if mixed else nullcontext():
+            return self.decoder(
+                inputs_embeds=embeddings.to(dtype),
+                attention_mask=bias,
+                position_ids=positions,
+                use_cache=cache is not None,
+                **{CACHE_ARGUMENT: cache},
+                **deepstack,
+            ).last_hidden_state
 
     def logits(self, hidden: Tensor) -> Tensor:
         number = (hidden * self.num_out).sum(-1, keepdim=True)

@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,13 +13,14 @@ from numpy.typing import ArrayLike
 
 from dicom_tools import Answer, Finding, InputError, Volume
 from medvlm_num.bundles import bundle_path
-from medvlm_num.checkpoint import load_model, model_hash
 from medvlm_num.devices import pick_device
 from medvlm_num.measuring import results, search
 from medvlm_num.measuring.calipers import as_point
 from medvlm_num.measuring.conversation import converse
+from medvlm_num.measuring.free_text import answer_in_text
 from medvlm_num.measuring.questions import QUANTITIES, named_slice, normalised, understand
 from medvlm_num.model import NumberVLM
+from medvlm_num.sources import Source, find_model
 from medvlm_num.views import nearest_slice
 
 BUNDLED = "ct_measurement"
@@ -30,28 +30,28 @@ class Measurer:
     """Measures lesions at points, and answers questions about structures.
 
     Args:
-        model: A bundle folder, or a model in memory. By default the bundled model.
+        model: A bundle or a stock VLM, by folder or hub name, or a model in memory. By default the bundled model.
         device: "cpu", "cuda" or "cuda:N". By default a GPU if there is one.
     """
 
     def __init__(
         self, model: str | os.PathLike[str] | NumberVLM | None = None, *, device: str | torch.device | None = None
     ) -> None:
-        self.folder: Path | None = None
+        self.source: Source | None = None
         if not isinstance(model, NumberVLM):
-            self.folder = Path(model or bundle_path(BUNDLED))
-            model = load_model(self.folder)
+            self.source = find_model(model or bundle_path(BUNDLED))
+            model = self.source.load(device)
         self.model = model.to(pick_device(device)).eval()
 
     @property
     def model_name(self) -> str:
         """The name of the model's bundle."""
-        return self.folder.resolve().name if self.folder else "unsaved"
+        return self.source.name if self.source else "unsaved"
 
     @cached_property
     def model_hash(self) -> str:
         """The SHA-256 of the saved weights and settings."""
-        return model_hash(self.folder) if self.folder else ""
+        return self.source.hash() if self.source else ""
 
     def measure(
         self,
@@ -118,6 +118,8 @@ class Measurer:
         settings, axial = self.model.settings, volume.axial()
         if normalised(text) in settings.questions:
             return converse(self.model, axial, text)
+        if self.model.backbone.origin and not (settings.structures or settings.measures_points or settings.questions):
+            return answer_in_text(self.model, axial, text)
         if not (request := understand(text, settings.structures)):
             reason = f"this model was not trained for that question. {self.abilities}"
             return Answer("declined", f"Not answered: {reason}", reason=reason)
