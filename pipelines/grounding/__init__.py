@@ -1,0 +1,5 @@
+"""Write MedSeq-format tasks made from a user's CT."""
+
+from pipelines.grounding.make import make_tasks
+
+__all__ = ["make_tasks"]
