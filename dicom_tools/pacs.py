@@ -189,7 +189,7 @@ class DicomWeb:
             except exceptions.TooManyRedirects:
                 raise PacsUnavailable("the PACS redirects elsewhere: give its final address") from None
             except exceptions.HTTPError as failure:
-                status = failure.response.status_code
+                status = getattr(failure.response, "status_code", None)
                 if status in (401, 403):
                     raise PacsUnavailable(f"the PACS refused the login (HTTP {status})") from None
                 error = (PacsUnavailable if status in _BUSY and status != 500 else PacsError)(

@@ -67,7 +67,7 @@ STUDIES = (
     DemoStudy(
         "DEMO-2",
         "2024-04-22",
-        (Lesion(_RIGHT, 21, 16, 25), Lesion(_LEFT, 13, 11, 100), Lesion(_LIVER, 44, 35, -40, hu=45)),
+        (Lesion(_RIGHT, 23, 18, 25), Lesion(_LEFT, 18, 15, 100), Lesion(_LIVER, 44, 35, -40, hu=45)),
         shift_mm=(6, -4, 7.5),
     ),
     DemoStudy("DEMO-3", "2024-02-12", z_range_mm=(-140, -60)),
@@ -139,6 +139,6 @@ def _lengths(entry: Entry, study: DemoStudy) -> Iterator[tuple[str, float | None
         return
     point = np.subtract(finding.point_lps or np.inf, study.shift_mm)
     lesion = next((n for n in study.lesions if np.linalg.norm(point - n.centre_lps) <= n.long_mm / 2), None)
-    yield f"{finding.tracking_id}, long axis", lesion and lesion.long_mm, measured.get("long axis")
+    yield f"{finding.tracking_id}, long axis", lesion.long_mm if lesion else None, measured.get("long axis")
     if lesion:
         yield f"{finding.tracking_id}, short axis", lesion.short_mm, measured.get("short axis")

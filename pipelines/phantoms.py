@@ -95,7 +95,7 @@ def make_phantom(
         image = cv2.resize(canvas.hu, (size, size), interpolation=cv2.INTER_AREA).astype(np.float32)
         for lesion in lesions:
             _add_lesion(image, lesion, origin, pixel_mm, z, slice_mm)
-        noise = cv2.GaussianBlur(random.standard_normal(image.shape, np.float32), (0, 0), 0.7)
+        noise = cv2.GaussianBlur(random.standard_normal((size, size), np.float32), (0, 0), 0.7)
         hu[k] = np.clip(cv2.GaussianBlur(image, (0, 0), _BLUR_MM / pixel_mm) + 28 * noise, -1024, None).round()
     affine_lps = np.diag([pixel_mm, pixel_mm, slice_mm, 1])
     affine_lps[:3, 3] = first_mm, first_mm, zs[0]
@@ -155,10 +155,12 @@ def _draw_anatomy(canvas: _Canvas, z: float, slice_mm: float, vessels: np.ndarra
     canvas.stroke(_CORTEX, np.array([[0, 82], [0, 102]]), 5)
     canvas.fill(_CORTEX - 150, _oval(0, 77, 14, 12))
     canvas.fill(25, _oval(0, 76, 8, 7))
-    for y, a, b in [(53, 19, 16), *([(-half_y - 6, 14, 5)] if z > -50 else [])]:  # A vertebra, and the sternum.
-        disc = y > 0 and z % 27 < 5
-        canvas.fill(130 if disc else _CORTEX, _oval(0, y, a, b))
-        canvas.fill(90 if disc else _MARROW, _oval(0, y, a - 1.5, b - 1.5))
+    is_disc = z % 27 < 5
+    canvas.fill(130 if is_disc else _CORTEX, _oval(0, 53, 19, 16))
+    canvas.fill(90 if is_disc else _MARROW, _oval(0, 53, 17.5, 14.5))
+    if z > -50:  # The sternum.
+        canvas.fill(_CORTEX, _oval(0, -half_y - 6, 14, 5))
+        canvas.fill(_MARROW, _oval(0, -half_y - 6, 12.5, 3.5))
     table_x = np.linspace(-180, 180, 25)
     for y in (128, 146):
         canvas.stroke(150, np.column_stack([table_x, y - table_x**2 / 1800]), 2)

@@ -17,7 +17,6 @@ from dicom_tools.volume import SourceImage, Volume
 
 SERIES_NUMBER = 9001
 
-_LENGTH = Code("410668003", "SCT", "Length")
 _CONCEPTS = {
     "long axis": Code("103339001", "SCT", "Long axis"),
     "short axis": Code("103340004", "SCT", "Short axis"),
@@ -80,7 +79,9 @@ def measurement_report(groups: Sequence[Group], algorithm: Algorithm) -> Dataset
             algorithm.device_uid, manufacturer_name=MANUFACTURER, model_name=MANUFACTURER
         )
         content = sr.MeasurementReport(
-            sr.ObservationContext(observer_device_context=sr.ObserverContext(_DEVICE, device)),
+            sr.ObservationContext(
+                observer_device_context=sr.ObserverContext(sr.CodedConcept.from_code(_DEVICE), device)
+            ),
             procedure_reported=_CT,
             imaging_measurements=[_group(group, algorithm) for group in groups],
         )
@@ -117,9 +118,9 @@ def _frames(source: SourceImage) -> list[int] | None:
 def _group(group: Group, algorithm: Algorithm) -> sr.MeasurementsAndQualitativeEvaluations:
     finding, source = group.finding, group.source
     uid = finding.tracking_uid or stable_uid("tracking", group.volume.stored.sources[0], group.name)
-    images = source and [
-        sr.SourceImageForMeasurementGroup(source.sop_class_uid, source.sop_instance_uid, _frames(source))
-    ]
+    images = []
+    if source:
+        images.append(sr.SourceImageForMeasurementGroup(source.sop_class_uid, source.sop_instance_uid, _frames(source)))
     item = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(uid, " ".join(group.name.split())),
         finding_type=_FINDING_TYPES.get(finding.kind),
@@ -135,7 +136,7 @@ def _group(group: Group, algorithm: Algorithm) -> sr.MeasurementsAndQualitativeE
 def _measurement(group: Group, measurement: Measurement) -> sr.Measurement:
     unit, value = _UNITS[measurement.unit], float(measurement.value)
     calipers = [_calipers(group, np.array(measurement.endpoints_lps))] if measurement.endpoints_lps else None
-    item = sr.Measurement(_CONCEPTS.get(measurement.name, _LENGTH), value, unit, referenced_coordinates=calipers)
+    item = sr.Measurement(_CONCEPTS[measurement.name], value, unit, referenced_coordinates=calipers)
     # highdicom's own MeasurementProperties would give these two no unit.
     margins = ((_ABOVE, float(measurement.high) - value), (_BELOW, value - float(measurement.low)))
     interval = [sr.NumContentItem(name, size, unit, relationship_type="HAS PROPERTIES") for name, size in margins]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from tqdm import tqdm
-
 from dicom_tools.pacs import PacsError, PacsUnavailable, destination
+from pipelines.batch.progress import progress_bar
 from pipelines.results import ResultFolder
 from pipelines.review import publish
 
@@ -24,7 +23,7 @@ class Delivery:
             How many studies were sent, and by key why each other one was not.
         """
         sent, failures, outage, keys = 0, {}, "", folder.study_keys()
-        for result in tqdm(folder.results(), "sending", len(keys), unit=" studies", disable=not progress):
+        for result in progress_bar("sending", len(keys), folder.results(), shown=progress):
             if not result.dicom_files or folder.was_sent(result, self._url):
                 continue
             if outage:

@@ -93,10 +93,10 @@ def _add_report_files(studies: Sequence[Planned], root: Path) -> None:
             for name in names
             if name.lower().endswith(".txt") and not _NOT_A_REPORT.search(name)
         }
-        own_name = report_key(planned.study.path) if not planned.entry.kinds else ""
-        for name in filter(None, (planned.study.accession, planned.study.uid, own_name)):
-            beside = (folder / f"{Path(name).name}.txt" for folder in chain[: 2 if name == own_name else None])
-            files.update(beside)
+        for name in filter(None, (planned.study.accession, planned.study.uid)):
+            files.update(folder / f"{Path(name).name}.txt" for folder in chain)
+        if not planned.entry.kinds:
+            files.add(chain[0].with_name(f"{report_key(planned.study.path)}.txt"))
         planned.reports += sorted(filter(os.path.isfile, files))
 
 

@@ -8,12 +8,11 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tqdm import tqdm
-
 from dicom_tools import Finding, InputError
 from pipelines.batch.delivery import Delivery
 from pipelines.batch.history import histories
 from pipelines.batch.plan import Plan, Planned, make_plan
+from pipelines.batch.progress import progress_bar
 from pipelines.batch.settings import Settings
 from pipelines.batch.task import Model, Task, identify, run_task
 from pipelines.batch.workers import MAX_DEFAULT_WORKERS, DaskWorkers, LocalWorkers, Lost, Workers, usable_cores
@@ -90,7 +89,7 @@ def run_batch(
         ) as pool:
             pool.warm_up()
             plan = make_plan(root, lines)
-            keys = [item.study.key for item in (*plan.studies, *plan.unmatched)]
+            keys = [planned.study.key for planned in plan.studies] + [row.study.key for row in plan.unmatched]
             try:
                 summary = _Run(plan, folder, settings, model, pool).measure(progress=progress)
             except KeyboardInterrupt:
@@ -119,7 +118,7 @@ class _Run:
         self._identify_model()
         for result in self._plan.unmatched:
             self._store(result, {})
-        with tqdm(desc="measuring", total=len(self._plan.studies), unit=" studies", disable=not progress) as bar:
+        with progress_bar("measuring", len(self._plan.studies), shown=progress) as bar:
             timeout_s = self._settings.study_timeout_s
             for task, outcome in self._workers.run(run_task, lambda: self._next(bar.update), timeout_s=timeout_s):
                 if isinstance(outcome, Lost):

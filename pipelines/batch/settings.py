@@ -30,8 +30,8 @@ class Settings(BaseModel):
     questions: list[str] = ["What is the width, depth and area of the body?"]
     follow_up: bool = True
     key_images: bool = True
-    study_timeout_s: float = Field(600, gt=0, le=86_400)
-    pacs_timeout_s: float = Field(30, gt=0, le=3_600)
+    study_timeout_s: float = Field(default=600.0, gt=0, le=86_400)
+    pacs_timeout_s: float = Field(default=30.0, gt=0, le=3_600)
 
 
 def read_settings(path: str | Path) -> Settings:

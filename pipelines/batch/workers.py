@@ -10,7 +10,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -90,6 +90,8 @@ class Workers(ABC):
                 task, attempt, started = running.pop(future)
                 try:
                     result: _Result | Lost = future.result()
+                except CancelledError:
+                    raise InputError("the Dask cluster dropped a task: check it, and run this again") from None
                 except self._deaths:
                     if time.monotonic() - started >= timeout_s:
                         result = Lost(f"it was stopped after {timeout_s:g} s: see the setting study_timeout_s")

@@ -17,10 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from pipelines.batch import run_batch
     from pipelines.demo import STUDIES, compare, write_studies
-    from pipelines.results import ResultFolder
 
-    with ResultFolder(args.out):
-        root, worklist = write_studies(args.out)
+    root, worklist = write_studies(args.out)
     if not args.json:
         print(f"Wrote {len(STUDIES)} phantom studies. Now, as you would on your own:")
         print(f"  medvlm batch {root} --worklist {worklist} --out {args.out}\n", flush=True)

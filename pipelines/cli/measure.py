@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
             job.add_prior(*read_prior(args.prior, measurer, before=scans.default.series))
         entries, notes = _finish(job, folder, measurer.model_hash)
 
-    results = [entry.answer or entry.finding for entry in entries]
+    results = list({id(r): r for r in (e.answer or e.finding for e in entries)}.values())  # Entries share an answer.
     if args.json:
         print_json(results[0] if len(requests) == 1 and not (args.report or args.prior) else results)
     else:
@@ -165,6 +165,8 @@ def _describe(entry: Entry) -> str:
     if image and image.number is not None:
         heading.append((f"series {image.series_number}, " if image.series_number else "") + f"image {image.number}")
     rows = [(m.name, _interval(m)) for m in entry.measurements]
+    if entry.answer and not finding.kind and finding.status != "declined":
+        rows.insert(0, ("answer", entry.answer.text))
     if reported := finding.reported:
         rows.append(("reported", " x ".join(f"{value:g}" for value in reported.values_mm) + " mm"))
     if change := finding.change:
@@ -178,7 +180,7 @@ def _describe(entry: Entry) -> str:
     if finding.reason:
         rows.append(("why", finding.reason))
     title = f"{heading[0]}: {', '.join(heading[1:])}"
-    return "\n".join([title, *(f"  {name:<11}{text}".rstrip() for name, text in rows)])
+    return "\n".join([title, *(f"  {name:<10} {text}".rstrip() for name, text in rows)])
 
 
 def _interval(m: Measurement, *, sign: str = "") -> str:

@@ -98,13 +98,12 @@ def _matches(pacs: DicomWeb, args: argparse.Namespace, problems: list[str]) -> I
 
 
 def _fetch(pacs: DicomWeb, studies: dict[str, Dataset], root: Path, problems: list[str]) -> None:
-    from tqdm import tqdm
-
     from dicom_tools.pacs import PacsError, PacsUnavailable
+    from pipelines.batch.progress import progress_bar
 
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     files = 0
-    for uid, study in tqdm(studies.items(), "fetching", unit=" studies", disable=None):
+    for uid, study in progress_bar("fetching", len(studies), studies.items()):
         try:
             files += pacs.fetch(study, root)
         except PacsUnavailable:

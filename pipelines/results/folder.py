@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -118,7 +118,7 @@ class ResultFolder:
             file.write(data)
 
     @contextmanager
-    def replacing(self, name: str, mode: str = "w", **options: Any) -> Iterator[IO[Any]]:
+    def replacing(self, name: str, mode: str = "w", **options: Any) -> Iterator[Any]:
         """Open a file that takes the place of `name` once it is wholly on disk."""
         target, partial = self.path / name, self.private / "partial"
         try:

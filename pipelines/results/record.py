@@ -20,7 +20,7 @@ StudyStatus = Literal["measured", "review", "declined", "skipped", "failed"]
 
 def to_json(value: Any) -> str:
     """Encode dataclasses, NumPy values and plain data."""
-    return json.dumps(value, default=lambda v: dataclasses.asdict(v) if dataclasses.is_dataclass(v) else v.tolist())
+    return json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else dataclasses.asdict(v))
 
 
 def digest(*values: Any) -> str:
@@ -83,7 +83,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Entry:
-    """One row of measurements.csv: a lesion, or the answer to a question.
+    """One row of measurements.csv: a lesion, or what an answer says of one structure.
 
     Attributes:
         sources: What asked for it. A lesion that several sources name is one entry.
@@ -97,8 +97,12 @@ class Entry:
 
     @property
     def measurements(self) -> tuple[Measurement, ...]:
-        """Every number that was measured."""
-        return (self.answer or self.finding).measurements
+        """Every number that was measured; of an answer about several structures, this entry's share."""
+        if self.answer is None or self.answer.kind == self.finding.kind:
+            return (self.answer or self.finding).measurements
+        start = f"{self.finding.kind} "
+        ours = (m for m in self.answer.measurements if m.name.startswith(start))
+        return tuple(dataclasses.replace(m, name=m.name.removeprefix(start)) for m in ours)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ MEASUREMENT_COLUMNS = [
     *(column for stem, unit in _QUANTITIES.values() for column in _columns(stem, unit)),
     *["series", "image", "x", "y", "z", "reported_long_mm", "reported_short_mm", "disagreement"],
     *["outcome", "prior_date", "prior_long_mm", "prior_short_mm", *_columns("change", "mm"), "doubling_days"],
-    *["tracking_uid", "sop_instance_uid", "picture", "model_hash"],
+    *["answer", "tracking_uid", "sop_instance_uid", "picture", "model_hash"],
 ]
 STUDY_COLUMNS = [
     *["study", "accession", "patient", "date", "path", "status", "reason"],
@@ -59,6 +59,7 @@ def _entry_cells(entry: Entry) -> dict[str, object]:
         "source": " + ".join(entry.sources),
         "status": finding.status,
         "reason": finding.reason,
+        "answer": entry.answer and entry.answer.text,
         "tracking_uid": finding.tracking_uid,
         "picture": entry.picture and entry.picture.file,
     }
@@ -67,7 +68,8 @@ def _entry_cells(entry: Entry) -> dict[str, object]:
         sites = site_and_side(words)[0], finding.reported and finding.reported.site
         cells["node"] = "yes" if NODE in sites else "no"
     for measurement in entry.measurements:
-        cells |= _interval_cells(measurement, *_QUANTITIES[measurement.name])
+        if measurement.name in _QUANTITIES:  # The numbers of a free-text answer stand in its text.
+            cells |= _interval_cells(measurement, *_QUANTITIES[measurement.name])
     if image := finding.image:
         cells |= {"series": image.series_number, "image": image.number, "sop_instance_uid": image.sop_instance_uid}
     cells |= dict(zip("xyz", finding.point_lps or (), strict=False))

@@ -6,6 +6,7 @@ import io
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import cycle
 
 import cv2
 import numpy as np
@@ -122,14 +123,14 @@ def _panels(
 ) -> Image.Image:
     """Draw the whole slice on the left, and the close-up with calipers on the right."""
     whole, close = (
-        cv2.cvtColor(_grey(plane.sample(hu, *view, PANEL_PX), window), cv2.COLOR_GRAY2RGB)
-        for view in ((plane.centre, plane.field_mm), (centre, field_mm))
+        cv2.cvtColor(_grey(plane.sample(hu, at, side_mm, PANEL_PX), window), cv2.COLOR_GRAY2RGB)
+        for at, side_mm in ((plane.centre, plane.field_mm), (centre, field_mm))
     )
     middle = (PANEL_PX - 1) / 2
     if field_mm < plane.field_mm / 2:
         corners = centre + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1], [-1, -1]]) * field_mm / 2
         _line(whole, (corners - plane.centre) * PANEL_PX / plane.field_mm + middle, CALIPER_COLOURS[0])
-    for pair, colour in zip((ends - centre) * PANEL_PX / field_mm + middle, CALIPER_COLOURS, strict=False):
+    for pair, colour in zip((ends - centre) * PANEL_PX / field_mm + middle, cycle(CALIPER_COLOURS)):
         along = (pair[1] - pair[0]) / max(float(np.linalg.norm(pair[1] - pair[0])), 1e-6)
         tick = 6 * np.array([[-along[1], along[0]], [along[1], -along[0]]])
         for points in (pair, pair[0] + tick, pair[1] + tick):
@@ -179,10 +180,16 @@ def _caption(
     top, bottom = PANEL_PX + 14, PANEL_PX + 35
     write(10, top, ", ".join(filter(None, [*place, f"{list(WINDOWS)[window].lower()} window"])), (235, 238, 242))
     write(10, bottom, "Unverified. Research use only. Brackets give 90% intervals.")
-    for m, y, colour in zip([m for m in measurements if m.endpoints_lps], (top, bottom), CALIPER_COLOURS, strict=False):
-        write(PANEL_PX + 10, y, f"{m.name} {m.value:.1f} mm ({m.low:.1f} to {m.high:.1f})", colour)
+    lengths = [m for m in measurements if m.endpoints_lps]
+    for n, m in enumerate(lengths):
+        text = f"{m.name} {m.value:.1f} mm ({m.low:.1f} to {m.high:.1f})"
+        write(
+            PANEL_PX - 60 * (len(lengths) > 2) + 10 + 270 * (n // 2), (top, bottom)[n % 2], text, CALIPER_COLOURS[n % 2]
+        )
     if finding.status != "measured":
-        write(2 * PANEL_PX - 10, top, "NEEDS REVIEW" if finding.status == "review" else "NOT MEASURED", _AMBER, "rm")
+        warning = "NEEDS REVIEW" if finding.status == "review" else "NOT MEASURED"
+        draw.rectangle((2 * PANEL_PX - 128, 0, 2 * PANEL_PX, 26), "black")
+        write(2 * PANEL_PX - 64, 13, warning, _AMBER, "mm")
 
 
 @cache

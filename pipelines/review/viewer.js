@@ -90,6 +90,7 @@ function listNumbers(finding) {
       .map((end) => fixed(finding[`${stem}${end}_${unit}`] / divisor, unit === "mm" ? 1 : 0));
     add(term, `${value} ${shown}`, `90%: ${low} to ${high}`, colour);
   }
+  if (finding.answer && !items.length && finding.status !== "declined") add("Answer", finding.answer);
   if (finding.reported_long_mm != null) {
     const sizes = `${pair(finding.reported_long_mm, finding.reported_short_mm)} mm`;
     add("Reported", sizes, finding.disagreement && "disagrees", finding.disagreement && "var(--amber)");

@@ -27,7 +27,7 @@ def make_files(
         picture, pictures = draw_finding(volume, entry.finding, entry.measurements, stem=f"pictures/{key}/{number}")
         files |= pictures
         entries.append(replace(entry, picture=picture))
-        if entry.measurements and entry.finding.status != "declined":
+        if entry.measurements and entry.finding.kind and entry.finding.status != "declined":  # Free text has no kind.
             groups.append((Group(volume, entry.finding, entry.measurements), picture))
     if groups:
         files[f"markups/{key}/calipers.mrk.json"] = slicer_markups([group for group, _ in groups])

@@ -8,7 +8,9 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from dicom_tools import Finding, InputError, Volume
+import numpy as np
+
+from dicom_tools import Answer, Finding, InputError, Volume
 from dicom_tools.files import File
 from pipelines.results import Entry, StudyId, StudyResult
 from pipelines.results.record import Source, StudyStatus
@@ -56,7 +58,7 @@ class Job:
     def add_requests(self, requests: Iterable[Request]) -> None:
         """Measure points, those of one volume in one batch, and answer questions."""
         points: dict[Volume, list[Target]] = {}
-        questions = []
+        questions: list[Target] = []
         for request in requests:
             with self.attempt("question" if request.question else "point", [request.question or request.label]):
                 target = self.scans.target(request)
@@ -66,16 +68,14 @@ class Job:
                 if any(target.box_lps is not None for target in targets):
                     findings = [self._measurer.measure(volume, lps=t.point_lps, box_lps=t.box_lps) for t in targets]
                 else:
-                    findings = self._measurer.measure_many(volume, [target.point_lps for target in targets])
+                    findings = self._measurer.measure_many(volume, [np.asarray(t.point_lps) for t in targets])
                 for target, finding in zip(targets, findings, strict=True):
                     self._add("point", volume, replace(finding, label=target.request.label))
         for target in questions:
             label = target.request.label or target.request.question
             with self.attempt("question", [label]):
-                a = self._measurer.ask(target.volume, target.request.question)
-                reason = a.reason or (a.text if a.status == "declined" else "")
-                finding = Finding(a.status, reason, a.kind, label, key_slice=a.key_slice, image=a.image)
-                self._items.append(Located(target.volume, Entry(("question",), finding, a)))
+                answer = self._measurer.ask(target.volume, target.request.question)
+                self._items += [Located(target.volume, entry) for entry in _answer_entries(answer, label)]
 
     def add_annotations(self, files: Sequence[File]) -> None:
         """Measure the lesions that SR, SEG or RTSTRUCT files mark."""
@@ -154,3 +154,12 @@ class Job:
         reason = self._problems[0] if self._problems else doubtful[0].reason
         more = f" (and {len(doubtful) - 1} more)" if len(doubtful) > 1 else ""
         return "declined" if all(f.status == "declined" for f in findings) else "review", reason + more
+
+
+def _answer_entries(answer: Answer, label: str) -> Iterator[Entry]:
+    """Give each structure in an answer its own entry."""
+    for kind in answer.kind.split(" and "):
+        named = label if kind == answer.kind else f"{kind}: {label}"
+        finding = Finding(answer.status, answer.reason, kind, named, key_slice=answer.key_slice, image=answer.image)
+        entry = Entry(("question",), finding, answer)
+        yield replace(entry, finding=replace(finding, status="declined")) if kind and not entry.measurements else entry
