@@ -88,12 +88,14 @@ def write_records(records: Iterable[Record], folder: str | os.PathLike[str]) -> 
     return path.with_suffix(".part").replace(path)
 
 
-def read_records(path: str | os.PathLike[str], split: str | None = None) -> list[Record]:
+def read_records(path: str | os.PathLike[str] | None, split: str | None = None) -> list[Record]:
     """Read a records file, or the one in a folder, and keep one split if it is named.
 
     Raises:
         InputError: If a line is not a record, or a patient is in two splits.
     """
+    if path is None:
+        raise InputError("give --dataset_dir, a folder of records that `medvlm data` made")
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise InputError(f"there are no records at {path}: make them with `medvlm data`")

@@ -1,0 +1,52 @@
+"""Make `python -m monai.bundle run` as strict and as brief as `medvlm` about bad input."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import re
+import sys
+from collections.abc import Collection, Sequence
+from types import TracebackType
+
+from dicom_tools import InputError
+
+
+def guard_command_line() -> None:
+    """Refuse overrides that the configs lack, and end on bad input with one line and exit code 2.
+
+    MONAI takes any override in silence. This does nothing unless `monai.bundle` is the running program.
+    """
+    spec = getattr(sys.modules["__main__"], "__spec__", None)
+    if spec is None or spec.name != "monai.bundle.__main__" or sys.argv[1:2] != ["run"]:
+        return
+    from fire.parser import DefaultParseValue
+    from monai.bundle import ConfigParser, run
+
+    sys.excepthook = _report
+    words = [part for word in sys.argv[2:] for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    words = [word.replace("-", "_").replace("__", "--", 1) if word.startswith("--") else word for word in words]
+    if "--config_file" in words[:-1]:
+        config = ConfigParser.load_config_files(DefaultParseValue(words[words.index("--config_file") + 1]))
+        refuse_unknown(words, {*config, *inspect.signature(run).parameters, "workflow_type", "initialize", "finalize"})
+
+
+def refuse_unknown(words: Sequence[str], known: Collection[str]) -> None:
+    """Raise for the first option that is not `known`, unless another option refers to it."""
+    referred = {name for word in words for name in re.findall(r"[@%](\w+)", word)}
+    for word in words:
+        if (option := re.match(r"--\+?(\w+)", word)) and option[1] not in {*known, *referred, "_meta_"}:
+            near = difflib.get_close_matches(option[1], known, 1)
+            advice = f"did you mean --{near[0]}?" if near else "the bundle's docs/README.md lists the options"
+            raise InputError(f"this config has no --{option[1]}: {advice}")
+
+
+def _report(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, InputError | OSError):  # MONAI wraps an error once for each level of config.
+        cause = cause.__cause__
+    if cause is None:
+        sys.__excepthook__(kind, error, traceback)
+        return
+    print(f"medvlm: {cause}", file=sys.stderr)
+    sys.exit(2)

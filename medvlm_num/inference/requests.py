@@ -1,0 +1,119 @@
+"""What a bundle run is asked: one scan on the command line, or a list file of scans."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dicom_tools import InputError
+from medvlm_num.text import Row, name_key, read_table
+from medvlm_num.text.tables import MAX_TABLE_MB, read_text
+
+FRAME_COLUMNS = {"lps": "xyz", "ras": "ras", "voxel": "ijk"}
+_TEXTS = ("image", "series", "question", "report", "label")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A point in one frame, a question, or a report's file. `item` is its place in the list, from 1."""
+
+    item: int
+    point: dict[str, list[float]] = field(default_factory=dict)
+    question: str = field(default="", repr=False)
+    report: Path | None = field(default=None, repr=False)
+    label: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class ScanRequests:
+    """All that is asked of one scan, so that it is read once."""
+
+    image: Path = field(repr=False)
+    series: str | None
+    requests: list[Request]
+
+
+def gather_requests(single: Mapping[str, Any], datalist: str | None, dataset_dir: str | None) -> list[ScanRequests]:
+    """Return the requests by scan.
+
+    Args:
+        single: One item, as a JSON list holds them. Values that are None are passed over.
+        datalist: A CSV or JSON file of items, in place of `single`.
+        dataset_dir: What paths are relative to. By default the list's folder, or else the working directory.
+    """
+    given = {key: value for key, value in single.items() if value is not None}
+    if given and datalist is not None:
+        raise InputError(f"give --datalist or --{next(iter(given))}, not both")
+    items, root = [("the command line", given)] if given else [], Path()
+    if datalist is not None:
+        path = Path(str(datalist))
+        if not path.is_file():
+            raise InputError("the file given to --datalist does not exist")
+        items, root = list((_json_items if path.suffix.lower() == ".json" else _csv_items)(path)), path.parent
+    root = root if dataset_dir is None else Path(str(dataset_dir))
+    scans = defaultdict(list)
+    for number, (where, item) in enumerate(items, 1):
+        image, series, question, report, label = ("" if item.get(key) is None else str(item[key]) for key in _TEXTS)
+        point = {frame: _point(item[frame], frame, where) for frame in FRAME_COLUMNS if item.get(frame) is not None}
+        if not image or len(point) > 1 or not (point or question or report):
+            raise InputError(f"{where} needs an image, and a question, a report or one point (lps, ras or voxel)")
+        asked = [Request(number, point, label=label)] if point else []
+        asked += [Request(number, question=question, label=label)] if question else []
+        asked += [Request(number, report=root / report.replace("\\", "/"))] if report else []
+        scans[root / image.replace("\\", "/"), series or None] += asked
+    return [ScanRequests(*scan, requests) for scan, requests in scans.items()]
+
+
+def _point(given: Any, frame: str, where: str) -> list[float]:
+    try:
+        words = (
+            given.replace("\u2212", "-").strip("()[] ").replace(",", " ").split() if isinstance(given, str) else given
+        )
+        point = [float(word) for word in words]
+    except (TypeError, ValueError):
+        point = []
+    if len(point) != 3 or not all(map(math.isfinite, point)):
+        raise InputError(f"{where}: {frame} needs three numbers, as in 12,-40.5,7")
+    return point
+
+
+def _refuse_misspelt(names: list[str], where: str) -> None:
+    """Other names are allowed, but one that was meant to be ours would lose its work unnoticed."""
+    keys = [name_key(name) for name in names]
+    absent = [name for name in (*_TEXTS, "voxel") if name not in keys]
+    for name, key in zip(names, keys, strict=True):
+        if meant := difflib.get_close_matches(key, absent, cutoff=0.8):
+            raise InputError(f"{where} has {name!r}: name it {meant[0]}, or something unlike it")
+
+
+def _json_items(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    text = read_text(path, max_mb=MAX_TABLE_MB)
+    try:
+        items = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the list is not JSON: {error}") from None
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise InputError('the list must look like [{"image": "scan.nii.gz", "lps": [12, -40.5, 7]}]')
+    for number, item in enumerate(items, 1):
+        _refuse_misspelt(list(item), where := f"item {number} of the list")
+        yield where, {name_key(key): value for key, value in item.items()}
+
+
+def _csv_items(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    table = read_table(path, required=["image"], what="the list")
+    _refuse_misspelt(table.columns, "the list")
+    for row in table:
+        points = {frame: _cells(row, frame) for frame in FRAME_COLUMNS}
+        yield f"line {row.line} of the list", {key: row[key] for key in _TEXTS} | points
+
+
+def _cells(row: Row, frame: str) -> list[float | None] | str | None:
+    """Return a point from its three columns, or from one that is named after its frame."""
+    values = [row.number(column, unit="mm") for column in FRAME_COLUMNS[frame]]
+    return values if values != [None] * 3 else row[frame] or None

@@ -1,0 +1,114 @@
+"""Write a bundle run's results as JSON and CSV."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sized
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from ignite.engine import Engine, Events
+
+from dicom_tools import InputError
+from medvlm_num.inference.engine import Result
+from medvlm_num.sources import Source
+from medvlm_num.text import write_table
+
+FORMAT = 1
+COLUMNS = (
+    "item",
+    "image",
+    "label",
+    "kind",
+    "status",
+    "quantity",
+    "value",
+    "low",
+    "high",
+    "unit",
+    "image_number",
+    "reason",
+)
+MAX_PRINTED = 12
+
+
+class ResultWriter:
+    """A handler that writes results.json and results.csv. An earlier run's pair is kept under a number."""
+
+    def __init__(self, output_dir: str | os.PathLike[str], source: Source) -> None:
+        self.folder, self.source = Path(output_dir), source
+        self.results: list[Result] = []
+
+    def attach(self, engine: Engine) -> None:
+        """Listen to an evaluator."""
+        engine.add_event_handler(Events.STARTED, self._start)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._gather)
+        engine.add_event_handler(Events.COMPLETED, self._write)
+
+    def check_work(self, dataset: Sized) -> None:
+        """Refuse a run that has nothing to measure."""
+        if not len(dataset):
+            raise InputError("say what to measure: --image with --lps, --ras, --voxel or --report, or a --datalist")
+
+    def _start(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.results = []
+
+    def _gather(self, engine: Any) -> None:
+        self.results += engine.state.output["pred"]
+
+    def _write(self) -> None:
+        self.results.sort(key=lambda result: result.item)
+        errors = [result for result in self.results if result.error]
+        if len(errors) == len(self.results) == 1:
+            raise InputError(errors[0].error)
+        self._keep_earlier()
+        model = {"model": self.source.name, "model_hash": self.source.hash()}
+        stored = {"format": FORMAT, **model, "results": [asdict(result) for result in self.results]}
+        (self.folder / "results.json").write_text(json.dumps(stored, indent=1, allow_nan=False) + "\n")
+        rows = [row for result in self.results for row in _rows(result)]
+        with (self.folder / "results.csv").open("w", newline="", encoding="utf-8-sig") as file:
+            write_table(
+                file, COLUMNS, ({k: round(v, 2) if isinstance(v, float) else v for k, v in r.items()} for r in rows)
+            )
+        for row in rows if len(rows) <= MAX_PRINTED else []:
+            size = (
+                "{quantity} {value:.1f} {unit} (90%: {low:.1f} to {high:.1f})".format(**row) if "value" in row else ""
+            )
+            print(f"item {row['item']}, {row['status']}: {'; '.join(filter(None, (size, row['reason'])))}")
+        statuses = Counter(next(_rows(result))["status"] for result in self.results)
+        print(f"{', '.join(f'{n} {status}' for status, n in statuses.items())}. The results are in {self.folder}.")
+        if errors:
+            raise InputError(f"{len(errors)} of {len(self.results)} failed. Item {errors[0].item}: {errors[0].error}")
+
+    def _keep_earlier(self) -> None:
+        number = next(n for n in count(1) if not any(self.folder.glob(f"results.{n}.*")))
+        for suffix in (".json", ".csv"):
+            if (path := self.folder / f"results{suffix}").exists():
+                path.rename(path.with_suffix(f".{number}{suffix}"))
+
+
+def _rows(result: Result) -> Iterator[dict[str, Any]]:
+    """Yield a row for each measurement, or one for a result that has none."""
+    row = {
+        "item": result.item,
+        "image": result.image,
+        "label": result.label,
+        "status": "failed",
+        "reason": result.error,
+    }
+    outcome = result.finding or result.answer
+    if outcome:
+        row |= {"kind": outcome.kind, "status": outcome.status, "reason": outcome.reason}
+        row |= {"image_number": outcome.image and outcome.image.number}
+    if result.finding:
+        row["label"] = result.finding.label
+    if not (outcome and outcome.measurements):
+        yield row
+    for m in outcome.measurements if outcome else ():
+        numbers = {name: getattr(m, name) for name in ("value", "low", "high")}
+        yield row | {"quantity": m.name, "unit": m.unit, **numbers}

@@ -1,0 +1,57 @@
+"""Split by patient. A patient's split depends on the patient alone, so adding data moves nobody."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dicom_tools import InputError
+from medvlm_num.records import SPLITS, Record
+from medvlm_num.text import Row
+
+CALIBRATION_BELOW, VAL_FROM = 16, 80  # Of a patient's place from 0 to 99.
+_SPELLINGS = {name: name for name in SPLITS} | {
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "testing": "test",
+}
+
+
+def pseudonym(identifier: str) -> str:
+    """Return a stable stand-in for a patient's ID or a UID."""
+    return hashlib.sha256(" ".join(identifier.casefold().split()).encode()).hexdigest()[:16]
+
+
+def _place(patient: str) -> int:
+    return int(hashlib.sha256(patient.encode()).hexdigest(), 16) % 100
+
+
+def drawn_split(patient: str) -> str:
+    """Return "train" or "val" for a patient whose source names no split."""
+    return "val" if _place(patient) >= VAL_FROM else "train"
+
+
+def stated_split(row: Row) -> str:
+    """Return the split in a table's row, or "" if it names none."""
+    if row["split"] and row["split"].casefold() not in _SPELLINGS:
+        raise row.error("split", f"it is not one of {', '.join(SPLITS)}")
+    return _SPELLINGS.get(row["split"].casefold(), "")
+
+
+def with_calibration(records: Sequence[Record]) -> list[Record]:
+    """Hold some train patients out for calibration. Only lesions calibrate, so patients with other records stay.
+
+    Raises:
+        InputError: If a patient is in two splits.
+    """
+    firsts: dict[str, Record] = {}
+    for record in records:
+        if (first := firsts.setdefault(record.patient, record)).split != record.split:
+            raise InputError(
+                f"one patient is in {first.split} and in {record.split}: cases {first.case}, {record.case}"
+            )
+    stay = {record.patient for record in records if record.kind != "lesion" or record.split != "train"}
+    held = {patient for patient in firsts.keys() - stay if _place(patient) < CALIBRATION_BELOW}
+    return [replace(record, split="calibration") if record.patient in held else record for record in records]
