@@ -83,6 +83,8 @@ class NumberVLM(nn.Module):
         with torch.autocast(self.device.type, enabled=False):
             truths = batch.values.flatten()[batch.number_at]
             numbers = self.codec.loss(hidden[batch.number_at - 1], self.anchor(), truths, self.progress)
+            if "weights" in given.embedded.extras:
+                numbers = numbers * given.embedded.extras["weights"][batch.number_at // batch.ids.shape[1]]
             text = functional.cross_entropy(logits.float(), batch.ids.flatten()[batch.answer_at], reduction="sum")
             # Summed per answer: a mean over tokens would drown the one word that decides whether to answer.
             parts = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from medvlm_num.backbones.base import CACHE_ARGUMENT, Backbone, Embedded
 from medvlm_num.backbones.projector import Projector
 from medvlm_num.backbones.slice_encoder import SliceEncoder, Stacks
 from medvlm_num.backbones.vocabulary import ANSWER, END, SLICE, Vocabulary
+from medvlm_num.positions import Layout, Shape, edge_weights, make_position
 from medvlm_num.prompt import NUM, Prompt
 
 CONTEXT = 64
@@ -26,6 +28,8 @@ class CompactBackbone(Backbone):
         channels: The encoder's three widths.
         width, layers, heads: The decoder's size.
         grid: Each slice gives `grid`² patch tokens and one pooled token.
+        positions: One of `medvlm_num.positions.POSITIONS`, on top of the learned codes and RoPE.
+        edge_weight: How much more the loss weighs numbers about an object at a view's edge.
     """
 
     def __init__(
@@ -37,6 +41,8 @@ class CompactBackbone(Backbone):
         layers: int = 3,
         heads: int = 4,
         grid: int = 2,
+        positions: str | None = None,
+        edge_weight: float = 0.0,
     ) -> None:
         super().__init__()
         self.vocabulary = Vocabulary(words)
@@ -60,6 +66,8 @@ class CompactBackbone(Backbone):
         )
         nn.init.normal_(self.decoder.embed_tokens.weight, std=0.5)
         self.head = nn.Linear(width, size, bias=False)
+        self.position = make_position(positions, Shape(width, layers, heads, grid)) if positions else None
+        self.edge_weight = edge_weight
 
     def prompt_ids(self, text: str, prompt: Prompt) -> list[int]:
         slices = [self.slice_id] * (self.slice_tokens * len(prompt.images))
@@ -88,7 +96,23 @@ class CompactBackbone(Backbone):
             seen.update(zip(rows, self._see(images, torch.stack([context[row] for row in rows])), strict=True))
         tokens, focus = zip(*(seen[row] for row in range(len(prompts))), strict=True)
         slice_index = torch.where(is_slice, (is_slice.cumsum(1) - 1) // self.slice_tokens, -1)
-        return Embedded(text.masked_scatter(is_slice[..., None], torch.cat(tokens)), slice_index, list(focus))
+        embedded = Embedded(text.masked_scatter(is_slice[..., None], torch.cat(tokens)), slice_index, list(focus))
+        if self.position:
+            embedded.extras["layout"] = layout = Layout.of(slice_index, mask, in_prompt, prompts, self.projector.grid)
+            embedded.embeddings = embedded.embeddings + self.position.code(layout)
+        if self.edge_weight:
+            embedded.extras["weights"] = torch.from_numpy(edge_weights(prompts, self.edge_weight)).to(ids.device)
+        return embedded
+
+    @torch.no_grad()
+    def position_codes(self, slices: int = 4) -> np.ndarray:
+        """Return what is added to each token of a stack of 48 px slices at 1 mm to tell its place, [tokens, width]."""
+        index = torch.arange(slices * self.slice_tokens, device=self.patch_code.device) // self.slice_tokens
+        codes = self.patch_code.repeat(slices, 1) + self.projector.place_code(index)
+        if self.position:
+            every, stack = (index >= 0)[None], Prompt(np.empty((slices, 4, 48, 48)), "")
+            codes = codes + self.position.code(Layout.of(index[None], every, every, [stack], self.projector.grid))
+        return codes.reshape(-1, self.width).cpu().numpy()
 
     def _see(self, images: Sequence[np.ndarray], context: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Return the tokens and attention logits of stacks whose slices have one size."""
@@ -108,10 +132,12 @@ class CompactBackbone(Backbone):
         if new > 1:
             order = torch.arange(total, device=mask.device)
             visible = (visible & (order <= order[-new:, None])) | (order == order[-new:, None])
-        bias = torch.where(visible, 0.0, -1e9)
+        biases = torch.where(visible, 0.0, -1e9)[None]
+        if self.position:
+            biases = biases + self.position.bias(embedded.extras["layout"].grown(total), new)
         rotary = self.decoder.rotary_emb(embeddings, positions)
         hidden = embeddings
-        for layer in self.decoder.layers:
+        for layer, bias in zip(self.decoder.layers, cycle(biases)):
             hidden = layer(hidden, attention_mask=bias, position_embeddings=rotary, **{CACHE_ARGUMENT: cache})
         return self.decoder.norm(hidden)
 

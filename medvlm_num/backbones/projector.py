@@ -74,5 +74,8 @@ class Projector(nn.Module):
             whole = stacks.max(own)
             hidden = self.extent(3 * torch.cat([whole - 0.5, (own - whole).tanh()], 1)) + self.look(inside.float())
             pooled = self.pooled(functional.gelu(hidden))
-        place = rotate(self.slice_code, (stacks.place + 1) * SLICE_UNITS, self.omega)
-        return torch.cat([patches.float(), pooled[:, None]], 1) + place[:, None]
+        return torch.cat([patches.float(), pooled[:, None]], 1) + self.place_code(stacks.place)[:, None]
+
+    def place_code(self, place: Tensor) -> Tensor:
+        """Return the codes [slices, width] of slices' places in their stacks, from 0."""
+        return rotate(self.slice_code, (place + 1) * SLICE_UNITS, self.omega)
