@@ -26,9 +26,9 @@ STATE_FORMAT = 1
 STATE_FILE = "training_state.pt"
 
 
-def rate_share(progress: float) -> float:
+def rate_share(progress: float, warm_up: float) -> float:
     """The learning rate's share of its peak: a short warm-up, a plateau, then a straight line to zero."""
-    return min(progress / 0.02, 1.0, (1 - progress) / 0.7 + 1e-3)
+    return min(progress / warm_up, 1.0, (1 - progress) / 0.7 + 1e-3)
 
 
 class LossInferer(Inferer):
@@ -53,6 +53,7 @@ class NumberTrainer(SupervisedTrainer):
         optimizer: Its learning rate is the schedule's peak.
         output_dir: Where the training state is kept.
         max_epochs, epoch_length, batch_size: An epoch is `epoch_length` steps.
+        warm_up: The share of the steps over which the learning rate rises.
         num_workers: Processes that make examples.
         handlers: Further MONAI handlers.
     """
@@ -69,12 +70,14 @@ class NumberTrainer(SupervisedTrainer):
         epoch_length: int,
         batch_size: int,
         inferer: Inferer | None = None,
+        warm_up: float = 0.02,
         num_workers: int = 0,
         seed: int = 0,
         handlers: Sequence[Any] = (),
     ) -> None:
         if min(max_epochs, epoch_length, batch_size) < 1:
             raise InputError("max_epochs, epoch_length and batch_size must each be at least 1")
+        self.warm_up = warm_up
         self.model, self.batch_size, self.seed = network.to(device), batch_size, seed
         self.steps, self.state_path = max_epochs * epoch_length, Path(output_dir) / STATE_FILE
         self.peaks = [group["lr"] for group in optimizer.param_groups]
@@ -125,7 +128,7 @@ class NumberTrainer(SupervisedTrainer):
         self.model.progress = (self.state.iteration - 0.5) / self.steps
         torch.manual_seed(self.seed * self.steps + self.state.iteration)
         for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
-            group["lr"] = peak * rate_share(self.model.progress)
+            group["lr"] = peak * rate_share(self.model.progress, self.warm_up)
 
     def _finish_step(self) -> None:
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 10.0)
