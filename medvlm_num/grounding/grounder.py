@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +15,17 @@ from dicom_tools import InputError
 from medvlm_num.backbones.compact import CompactBackbone
 from medvlm_num.backbones.vocabulary import tokens
 from medvlm_num.bundles import bundle_path
-from medvlm_num.checkpoint import SETTINGS, load_model, model_hash
 from medvlm_num.devices import pick_device
 from medvlm_num.generation import generate
 from medvlm_num.grounding import wording
 from medvlm_num.grounding.evidence import gather
 from medvlm_num.grounding.looks import FOUND, NOTHING, Look, whole_prompt
 from medvlm_num.grounding.scoring import iou, parse_box
+from medvlm_num.memory import TO_ANSWER, memory_advice
 from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import NUM, Reply
-from medvlm_num.settings import Settings
+from medvlm_num.prompt import Reply
+from medvlm_num.sources import find_model
+from medvlm_num.text import join_numbers
 
 BUNDLED = "medseq_grounding"
 LOOKS = 3
@@ -62,20 +63,15 @@ class Grounder:
         batch_size: How many questions to ask at a time.
     """
 
+    @memory_advice(TO_ANSWER)
     def __init__(
         self, model: str | os.PathLike[str] | NumberVLM | None = None, *, device: str | torch.device | None = None
     ) -> None:
         if isinstance(model, NumberVLM):
             self.name, self.identity = "unsaved", uuid.uuid4().hex
         else:
-            source = os.fspath(model or bundle_path(BUNDLED))
-            self.name = Path(source).resolve().name
-            if (Path(source) / SETTINGS).exists():
-                model, self.identity = load_model(source), model_hash(source)
-            else:
-                stock = {"backbone": {"name": "pretrained", "source": source}, "modix": {"entropy": "off"}}
-                model = NumberVLM(Settings().updated(stock | {"codec": {"name": "digits"}}))
-                self.identity = repr(model.backbone.origin)
+            source = find_model(model or bundle_path(BUNDLED))
+            self.name, self.identity, model = Path(source.name).name, source.hash(), source.load(device)
         self.model = model.to(pick_device(device)).eval()
         self.batch_size = 32 if isinstance(model.backbone, CompactBackbone) else 1
         if isinstance(model.backbone, CompactBackbone) and not model.settings.grounds:
@@ -89,10 +85,11 @@ class Grounder:
 
     def _whole(self, pictures: Sequence[np.ndarray], text: str) -> Grounded:
         trained = self.model.settings.grounds
-        prompt, zoom = whole_prompt(pictures, text if trained else text + FORMAT_INSTRUCTION)
+        prompt, zoom = whole_prompt(pictures, text)
+        if not trained:  # It knows numbers only as digits.
+            prompt = replace(prompt, text=join_numbers(prompt.text, prompt.values) + FORMAT_INSTRUCTION, values=())
         (reply,) = generate(self.model, [prompt], max_tokens=128, max_numbers=4)
-        first, *rest = reply.text.split(NUM)
-        text = first + "".join(f"{v:z.1f}{piece}" for v, piece in zip(reply.numbers[:, 0], rest, strict=True))
+        text = join_numbers(reply.text, reply.numbers[:, 0].tolist())
         if zoom != 1:
             x1, y1, x2, y2 = (edge / zoom for edge in parse_box(text))
             named = [image for image in wording.named_images(text, len(pictures)) if 0 <= image < len(pictures)]
