@@ -19,6 +19,7 @@ from medvlm_num.measuring.calipers import as_point
 from medvlm_num.measuring.conversation import converse
 from medvlm_num.measuring.free_text import answer_in_text
 from medvlm_num.measuring.questions import QUANTITIES, named_slice, normalised, understand
+from medvlm_num.memory import TO_ANSWER, memory_advice
 from medvlm_num.model import NumberVLM
 from medvlm_num.sources import Source, find_model
 from medvlm_num.views import nearest_slice
@@ -34,6 +35,7 @@ class Measurer:
         device: "cpu", "cuda" or "cuda:N". By default a GPU if there is one.
     """
 
+    @memory_advice(TO_ANSWER)
     def __init__(
         self, model: str | os.PathLike[str] | NumberVLM | None = None, *, device: str | torch.device | None = None
     ) -> None:

@@ -25,13 +25,13 @@ _SIZE = r"(?: (?:diameter|dimension|extent|size|distance|span|length|measurement
 _QUANTITY_WORDS = {
     "depth": rf"(?:antero ?posterior(?:ly)?|anterior (?:to )?posterior|a ?p|sagittal|front (?:to|and) back|back to front){_SIZE}",
     "width": rf"(?:transverse(?:ly)?|transversal|(?:medio ?|latero ?)?lateral(?:ly)?|lat|horizontal(?:ly)?|side to side|"
-    rf"one side to the other|left (?:to )?right|right (?:to )?left){_SIZE}",
+    rf"coronal|lr|rl|ml|left (?:to )?right|right (?:to )?left){_SIZE}",
     "short axis": r"short(?:est)? (?:axis(?: diameter| length)?|diameter)|minor axis",
     "long axis": r"long(?:est)? (?:axis(?: diameter| length)?|diameter|dimension)|major axis",
     "area": r"areas?|csa|(?:square|sq) (?:milli|centi)met(?:er|re)s|[mc]m ?2",
 }
 _PLAIN_QUANTITIES = {
-    "width": "wide|widths?|broad|breadth|across",
+    "width": "wide|widths?|broad|breadth|(?:distance |far )?across|(?:far )?(?:is it )?from one side(?: of the)? +to the other",
     "depth": "deep|depths?",
     "long axis": "diameters?|calib(?:er|re)",
 }
@@ -103,6 +103,10 @@ def understand(question: str, structures: Sequence[str]) -> Request | None:
             named.append(name)
     if take(_WHOLE_PERSON) and not named and "body" in structures:
         named = ["body"]
+    if len(named) > 1 and not re.search(r"\b(?:and|each)\b", normalised(question)):
+        return None  # "The trachea in the body" relates two structures; it does not list them.
+    if named == ["body"] and take("thick|thickness"):
+        text += " depth"
     asks_size = re.search(_ASKS_SIZE, text) is not None
     asked = {name for table in (_QUANTITY_WORDS, _PLAIN_QUANTITIES) for name in table if take(table[name])}
     if not named or not (asked or asks_size) or not _FILLER.issuperset(text.split()):

@@ -14,7 +14,7 @@ from medvlm_num.model import NumberVLM
 from medvlm_num.settings import ViewSettings
 from medvlm_num.views import View, nearest_slice
 
-WORTH_A_CLOSER_LOOK = 0.1
+WORTH_A_CLOSER_LOOK, SURE = 0.1, 0.9
 MAX_FITTED_LOOKS = 4
 
 
@@ -53,19 +53,25 @@ def glance(volume: Volume, point_lps: np.ndarray, settings: ViewSettings) -> Sea
 def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *, hint_mm: float = 0.0) -> Search:
     """Widen until the thing at a point is in view, then fit the view to it. `hint_mm` is a rough box's width."""
     field_mm, at_least_mm = min(max(settings.first_field_mm, 1.5 * hint_mm), looks.MAX_FIELD_MM), 0.0
-    scan_mm = float((volume.spacing_mm[:2] * volume.shape[:2]).max())
+    scan_mm, outcomes = float((volume.spacing_mm[:2] * volume.shape[:2]).max()), []
     while True:
         reading = yield looks.point_view(volume, point_lps, settings, field_mm=field_mm), point_lps, 1
+        widest = field_mm * looks.WIDER > looks.MAX_FIELD_MM or field_mm > 1.5 * scan_mm
         # A wide look cannot overrule a close one about something that the close one had wholly in view.
         seen = _worth_following(reading) and reading.extent.width_mm > at_least_mm
-        if seen and not reading.overflows:
-            break
-        if field_mm * looks.WIDER > looks.MAX_FIELD_MM or field_mm > 2 * scan_mm:
-            if seen:
-                break
-            return Outcome(replace(reading, confidence=min(reading.confidence, WORTH_A_CLOSER_LOOK)), settled=True)
-        field_mm, at_least_mm = field_mm * looks.WIDER, 0.0 if seen else field_mm / 2
+        if seen and (widest or not reading.overflows):
+            outcomes.append((yield from _close_in(reading, point_lps, settings)))
+        else:
+            outcomes.append(Outcome(replace(reading, confidence=min(reading.confidence, WORTH_A_CLOSER_LOOK)), True))
+        # A doubtful speck may be the grain inside a mass that only a wider look shows.
+        if widest or outcomes[-1].reading.confidence > SURE:
+            return max(outcomes, key=lambda outcome: outcome.reading.confidence)
+        field_mm, at_least_mm = field_mm * looks.WIDER, 0.0 if seen and reading.overflows else field_mm / 2
 
+
+def _close_in(reading: Reading, point_lps: np.ndarray, settings: ViewSettings) -> Search:
+    """Look again until the view fits what is seen in it."""
+    volume = reading.view.volume
     is_vessel, clicked = reading.is_vessel, nearest_slice(volume, volume.to_voxel(point_lps)[2])
     for _ in range(MAX_FITTED_LOOKS):
         view = looks.lesion_view(volume, _next_extent(reading), settings)
