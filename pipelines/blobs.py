@@ -19,22 +19,25 @@ TISSUES: tuple[Tissue, ...] = ("lung", "fat", "organ")
 _DIAMETER = 5.0  # In pixels: each size is looked for at its own resolution.
 _SHELL = 0.75  # The radius, in diameters, at which the surroundings are sampled.
 _RING = [(np.cos(turn), np.sin(turn)) for turn in np.linspace(0, 2 * np.pi, 12, endpoint=False)]
-# The range of HU that counts, the contrast of a plain lesion there, and whether lesions are brighter or darker.
-_LOOKS: dict[Tissue, tuple[tuple[int, int], float, tuple[int, ...]]] = {
-    "lung": ((-1000, 0), 500, (1,)),
-    "fat": ((-120, 120), 110, (1,)),
-    "organ": ((-30, 220), 25, (1, -1)),
-}
+WINDOWS: dict[Tissue, tuple[int, int]] = {"lung": (-1000, 100), "fat": (-120, 120), "organ": (-30, 220)}
+_PLAIN_CONTRAST_HU = {"lung": 500, "fat": 110, "organ": 25}
 
 
 @dataclass(frozen=True)
 class Blob:
-    """A round thing. `strength` is about 1 for a plain lesion, and less for a tube, an edge or a faint spot."""
+    """A round thing.
+
+    Attributes:
+        strength: Near 1 for a plain lesion, and less for a tube, an edge or a faint spot.
+        tissue: What lies round it.
+        sign: 1 if it is brighter than that, and -1 if darker.
+    """
 
     point_lps: np.ndarray
     diameter_mm: float
     strength: float
     tissue: Tissue
+    sign: int
 
 
 def find_blobs(
@@ -47,10 +50,10 @@ def find_blobs(
 ) -> list[Blob]:
     """Return the blobs in a square of the axial slice through a point, strongest first and each once."""
     found = (b for mm in diameters_mm for b in _blobs_of_size(volume, centre_lps, field_mm, mm, tissues))
-    return distinct(sorted(found, key=lambda blob: -blob.strength))
+    return _distinct(sorted(found, key=lambda blob: -blob.strength))
 
 
-def distinct(blobs: Iterable[Blob]) -> list[Blob]:
+def _distinct(blobs: Iterable[Blob]) -> list[Blob]:
     """Drop each blob that lies at the centre of an earlier one."""
     kept: list[Blob] = []
     points, sizes = np.empty((0, 3)), np.empty(0)
@@ -84,8 +87,8 @@ def _blobs_of_size(
         "organ": ((darker > 0) & (typical < 250) & (smooth > -40) & (smooth < 300)) * even,
     }
     for tissue in tissues:
-        window, contrast, signs = _LOOKS[tissue]
-        for sign in signs:
+        window, contrast = WINDOWS[tissue], _PLAIN_CONTRAST_HU[tissue]
+        for sign in (1, -1) if tissue == "organ" else (1,):
             planes = [cv2.GaussianBlur(sign * np.clip(plane, *window), (0, 0), 0.8) for plane in stack]
             strength = np.tanh(_strength(planes.pop(middle), planes) / contrast) * where[tissue] * inside
             peaks = (strength == cv2.dilate(strength, np.ones((5, 5)))) & (strength > 0.04)
@@ -94,7 +97,7 @@ def _blobs_of_size(
                 x, y = xs[n] + margin, ys[n] + margin
                 point = view.to_lps((np.array([x, y]) + 0.5) * 100 / size, k)
                 if volume.contains(point):
-                    yield Blob(point, diameter_mm, float(strength[y, x]), tissue)
+                    yield Blob(point, diameter_mm, float(strength[y, x]), tissue, sign)
 
 
 def _ring(image: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from dicom_tools import Finding, InputError, Volume
 from medvlm_num.text import Mention, find_measurements
 from medvlm_num.views import View
 from pipelines.agreement import NOT_PLACED, doubted, is_same_lesion, size_mismatch, with_reported
+from pipelines.blob_shape import Shape, describe
 from pipelines.blobs import TISSUES, Blob, Tissue, find_blobs
 
 if TYPE_CHECKING:
@@ -31,8 +32,10 @@ _TISSUES_OF: dict[str, tuple[Tissue, ...]] = {
 _UNSIDED = frozenset({"liver", "heart", "pancreas", "bowel", "stomach", "bile duct", "prostate", "uterus", "bladder"})
 _MIDLINE_MM = 20
 _SCALES = (0.4, 0.55, 0.8, 1.15, 1.7)  # Of the quoted size, which may be wrong.
-_SCREENED, _MEASURED = 64, 5
-_CLEAR_SHARE = 0.75  # Of all the weight, that of "none of these" included, the winner needs this much.
+_DESCRIBED, _SCREENED = 160, 10
+_WRONG_SIDE = -2.5  # In log odds.
+# Of all the odds, those of "none of these" included, the winner needs the first share to be placed at all.
+_LIKELY, _CLEAR = 0.5, 0.85
 
 
 def measure_report(volumes: Sequence[Volume], text: str, measurer: Measurer) -> list[tuple[Volume, Finding]]:
@@ -108,13 +111,17 @@ def _place(
     diameters = np.unique(np.clip(max(mention.values) * np.array(_SCALES), 3, 200))
     blobs = find_blobs(volume, middle_lps, field_mm, diameters, tissues=_TISSUES_OF.get(mention.site, TISSUES))
     ranked = _rank(volume, blobs, mention, midline, measurer)
-    weights = [weight for weight, _ in ranked]
-    if not ranked or weights[0] < _CLEAR_SHARE * (1 + sum(weights)):
-        several = sum(weight > 1 for weight in weights) > 1
+    share = ranked[0][0] / (1 + sum(odds for odds, _ in ranked)) if ranked else 0
+    if share <= _LIKELY:
+        several = sum(odds > 1 for odds, _ in ranked) > 1
         why = "several things on that image fit it" if several else "nothing on that image clearly fits it"
         return volume, _unplaced(mention, why)
-    winner = ranked[0][1]
-    finding = with_reported(replace(winner, label=_label(mention)), mention, side=_side(winner.point_lps, midline))
+    winner = measurer.measure(volume, lps=ranked[0][1].point_lps, label=_label(mention))
+    if winner.status == "declined":
+        return volume, _unplaced(mention, f"the best fit on that image cannot be measured ({winner.reason})")
+    finding = with_reported(winner, mention, side=_side(winner.point_lps, midline))
+    if share < _CLEAR:
+        finding = doubted(finding, "it is the best fit on that image, but not by far: check that it is the one meant")
     if len(fitting) > 1:
         finding = doubted(finding, "several volumes have that image number: check that this is the one meant")
     return volume, finding
@@ -123,30 +130,26 @@ def _place(
 def _rank(
     volume: Volume, blobs: Sequence[Blob], mention: Mention, midline: float | None, measurer: Measurer
 ) -> list[tuple[float, Finding]]:
-    """Return the likeliest lesions, each measured from a point alone, with their odds against "none of these"."""
+    """Return the likeliest objects as the model first sees them, with their odds against "none of these"."""
+    is_vessel = mention.site in ("aorta", "vessel")
+    quoted_mm = float(np.mean(sorted(mention.values)[-2:]))
 
-    def side_odds(blob: Blob) -> float:
-        return 0.1 if {_side(blob.point_lps, midline), mention.side} == {"left", "right"} else 1
+    def odds(shape: Shape, seen: Finding | None = None) -> float:
+        confidence = 0.5 if seen is None else (seen.confidence or 0) * ((seen.kind == "vessel") == is_vessel)
+        wrong_side = {_side(shape.centre_lps, midline), mention.side} == {"left", "right"}
+        return math.exp(shape.log_odds(quoted_mm, confidence, may_be_tube=is_vessel) + _WRONG_SIDE * wrong_side)
 
-    def odds(blob: Blob, finding: Finding) -> float:
-        if finding.kind != ("vessel" if mention.site in ("aorta", "vessel") else "lesion") or not finding.long_axis:
-            return 0
-        confidence = min(max(finding.confidence or 0, 0.001), 0.99)
-        size_odds = math.exp(-(size_mismatch(mention, finding) ** 2)) + 0.05
-        return 2 * confidence / (1 - confidence) * size_odds * side_odds(blob) * blob.strength**0.5
-
-    def best(blobs: Sequence[Blob], findings: Sequence[Finding]) -> list[tuple[float, Blob, Finding]]:
-        kept: list[tuple[float, Blob, Finding]] = []
-        for entry in sorted(zip(map(odds, blobs, findings), blobs, findings, strict=True), key=lambda e: -e[0]):
-            if entry[0] > 0.01 and not any(is_same_lesion(entry[2], other) for _, _, other in kept):
-                kept.append(entry)
-        return kept[:_MEASURED]
-
-    blobs = sorted(blobs, key=lambda blob: -blob.strength * side_odds(blob) ** 0.25)[:_SCREENED]
-    if blobs:
-        blobs = [blob for _, blob, _ in best(blobs, measurer.screen(volume, [blob.point_lps for blob in blobs]))]
-    findings = measurer.measure_many(volume, [blob.point_lps for blob in blobs]) if blobs else []
-    return [(weight, finding) for weight, _, finding in best(blobs, findings)]
+    shortlist: list[Shape] = []
+    for shape in sorted(describe(volume, blobs[:_DESCRIBED]), key=odds, reverse=True):
+        apart = all(np.linalg.norm(shape.centre_lps - other.centre_lps) > other.width_mm / 2 for other in shortlist)
+        if len(shortlist) < _SCREENED and apart and volume.contains(shape.centre_lps):
+            shortlist.append(shape)
+    looks = measurer.screen(volume, [shape.centre_lps for shape in shortlist]) if shortlist else []
+    ranked: list[tuple[float, Finding]] = []
+    for pair in sorted(zip(map(odds, shortlist, looks), looks, strict=True), key=lambda pair: -pair[0]):
+        if not any(is_same_lesion(pair[1], other) for _, other in ranked):
+            ranked.append(pair)
+    return ranked
 
 
 def _midline_x(volume: Volume, middle_lps: np.ndarray, field_mm: float) -> float | None:
