@@ -23,15 +23,17 @@ _SERIES = re.compile(r"\b(?:series|se)\s*(?:number|no\.?)?\s*[#:=]?\s*(\d{1,7})\
 _SIZE = r"(?: (?:diameter|dimension|extent|size|distance|span|length|measurement|width|depth|thickness)s?)?"
 # Tried in this order, so that a direction is not taken for a side, nor "AP diameter" for the long axis.
 _QUANTITY_WORDS = {
-    "depth": rf"(?:antero ?posterior(?:ly)?|anterior (?:to )?posterior|a ?p|sagittal|front (?:to|and) back|back to front){_SIZE}",
-    "width": rf"(?:transverse(?:ly)?|transversal|(?:medio ?|latero ?)?lateral(?:ly)?|lat|horizontal(?:ly)?|side to side|"
-    rf"coronal|lr|rl|ml|left (?:to )?right|right (?:to )?left){_SIZE}",
+    "depth": rf"(?:antero ?posterior(?:ly)?|anterior (?:to )?posterior|a ?p|sagittal|"
+    rf"front (?:to|and) back|back to front){_SIZE}",
+    "width": rf"(?:transverse(?:ly)?|transversal|(?:medio ?|latero ?)?lateral(?:ly)?|lat|horizontal(?:ly)?|"
+    rf"side to side|coronal|lr|rl|ml|left (?:to )?right|right (?:to )?left){_SIZE}",
     "short axis": r"short(?:est)? (?:axis(?: diameter| length)?|diameter)|minor axis",
     "long axis": r"long(?:est)? (?:axis(?: diameter| length)?|diameter|dimension)|major axis",
     "area": r"areas?|csa|(?:square|sq) (?:milli|centi)met(?:er|re)s|[mc]m ?2",
 }
 _PLAIN_QUANTITIES = {
-    "width": "wide|widths?|broad|breadth|(?:distance |far )?across|(?:far )?(?:is it )?from one side(?: of the)? +to the other",
+    "width": "wide|widths?|broad|breadth|(?:distance |far )?across|"
+    "(?:far )?(?:is it )?from one side(?: of the)? +to the other",
     "depth": "deep|depths?",
     "long axis": "diameters?|calib(?:er|re)",
 }
@@ -44,16 +46,16 @@ _SYNONYMS = {
 _BOTH_LUNGS = r"(?:left and right|right and left) lungs?|each lung|each of the lungs"
 _WHOLE_PERSON = r"patient|person|subject"
 _ASKS_SIZE = r"\b(?:how (?:big|large)|size|dimensions?|measure|measurements?|extent)\b"
-_FILLER = frozenset(
-    """a about an and appear appears approximate approximately are as at axial be big calculate can centimeters
+_FILLER_WORDS = """a about an
+    and appear appears approximate approximately are as at axial be big calculate can centimeters
     centimetres cm compute could cover covered covers cross ct determine dimension dimensions direction do does
     estimate extend extent find for from get give greatest has have here how i image in is it its just kindly know
     large largest let level like look looking looks m many max maximal maximum me measure measured measurement
     measurements measures millimeters millimetres mm much need obtain occupied occupies occupy of on overall plane
     please point provide quantify report return roughly scan section sectional seen show shown size slice span state
     take takes tell thank thanks that the their this to total up us using value visible want was we what whats widest
-    would you by d""".split()
-)
+    would you by d"""
+_FILLER = frozenset(_FILLER_WORDS.split())
 
 
 @dataclass(frozen=True)
