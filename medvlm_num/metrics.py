@@ -30,6 +30,11 @@ class _RowMetric(CumulativeIterationMetric):
         index = torch.full((len(truth), self.truth_width + 1 - truth.shape[1]), torch.nan)
         return torch.cat([pred, truth, index], 1)
 
+    def extend(self, *data: Any) -> None:
+        """Add a batch's rows. MONAI's own fails on an empty batch."""
+        if len(data[0]):
+            super().extend(*data)
+
     def _rows(self) -> np.ndarray:
         """Return every process's rows, less repeats. MONAI's own gathering hangs if one process has no sample."""
         rows = [row.tolist() for row in (self._buffers or [[]])[0]]

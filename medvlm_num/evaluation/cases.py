@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -154,7 +154,7 @@ def _conversation(measurer: Measurer, record: Record, scan: Volume, base: Case) 
 
 
 def _compared(
-    base: Case, truths: dict[str, float | None], found: Sequence[Measurement], forced: Sequence[Measurement]
+    base: Case, truths: Mapping[str, float | None], found: Sequence[Measurement], forced: Sequence[Measurement]
 ) -> Iterator[Case]:
     for name, truth in truths.items():
         if truth is not None:

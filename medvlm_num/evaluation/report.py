@@ -55,7 +55,11 @@ def write_report(
         write_table(file, [item.name for item in fields(Case)], map(_cells, cases))
     stored = {"format": FORMAT, **about, "summaries": [asdict(summary) for summary in summaries]}
     (out / "summary.json").write_text(json.dumps(stored, indent=1, allow_nan=False) + "\n")
-    parts = ["# Evaluation", "\n".join(f"- {key}: {_text(str(value))}" for key, value in about.items()), _PREFACE]
+    parts = [
+        "# Evaluation",
+        "\n".join(f"- {key.replace('_', ' ')}: {_text(str(value))}" for key, value in about.items()),
+        _PREFACE,
+    ]
     for number, (title, pairs) in enumerate(
         groupby(zip(summaries, grouped(cases), strict=True), lambda p: _title(p[0]))
     ):
@@ -89,7 +93,7 @@ def format_report(summaries: Sequence[Summary], *, detail: bool = False) -> str:
 def _details(summary: Summary) -> Iterator[str]:
     names = ("success_rate", "mae", "relative_error", "bias", "coverage")
     rows = [
-        [f"{by} {band}", f"{part.cases} ({part.patients})", *(_figure(part, name) for name in names)]
+        [f"{by}: {band}", f"{part.cases} ({part.patients})", *(_figure(part, name) for name in names)]
         for by, bands in summary.strata.items()
         for band, part in bands.items()
     ]
@@ -135,7 +139,7 @@ def _text(text: str) -> str:
 
 
 def _cells(case: Case) -> dict[str, object]:
-    lists = {name: " ".join(map(str, getattr(case, name))) for name in ("offset", "reader_mm")}
+    lists = {"offset": str(case.offset or ""), "reader_mm": " ".join(map(str, case.reader_mm))}
     return {
         name: round(value, 3) if isinstance(value, float) else value for name, value in asdict(case).items()
     } | lists

@@ -20,7 +20,7 @@ class Resamples:
     def __init__(self, patients: Sequence[str] | np.ndarray, count: int = RESAMPLES) -> None:
         names, self._patient = np.unique(patients, return_inverse=True)
         self.patients = size = len(names)
-        draws = np.random.default_rng(0).multinomial(size, np.ones(size) / size, count) if size > 1 else []
+        draws = np.random.default_rng(0).multinomial(size, np.ones(size) / size, count) if size > 1 else np.empty(0)
         self._times = np.vstack([np.ones(size), *draws])
 
     def count(self, values: np.ndarray) -> np.ndarray:

@@ -79,7 +79,13 @@ def estimates(cases: Sequence[Case]) -> dict[str, Estimate]:
     readers = np.array([_against_readers(case) for case in cases]).T
     per_case |= zip(("model_vs_readers", "reader_vs_others", "model_vs_others"), readers, strict=True)
     figures = agreement(value, low, high, truth, over) | {name: over.mean(each) for name, each in per_case.items()}
-    return {name: _estimate(draws) for name, draws in figures.items() if np.isfinite(draws[0])}
+    found = {name: _estimate(draws) for name, draws in figures.items() if np.isfinite(draws[0])}
+    for name, counted in (("success_rate", cases), ("coverage", [case for case in cases if case.value is not None])):
+        if name in found and found[name].low is not None and (share := found[name].value) in (0, 1):
+            # Every resample of a unanimous share agrees with it, so the exact binomial bound stands in.
+            bound = 0.025 ** (1 / len({case.patient for case in counted}))
+            found[name] = Estimate(share, bound, 1.0) if share else Estimate(share, 0.0, 1 - bound)
+    return found
 
 
 def summarise(cases: Iterable[Case]) -> list[Summary]:
@@ -97,6 +103,8 @@ def summarise(cases: Iterable[Case]) -> list[Summary]:
             warnings = list(centre.warnings) if centre else []
             if (gain := summary.figures.get("blank_gain")) and (gain.low or 0) > 0:
                 warnings.append("blank scans beat the median answer, so the scans' edges give this size away")
+            if (mae := summary.figures.get("mae")) and (mae.low or 0) > summary.figures["median_mae"].value:
+                warnings.append("the model does worse than always answering the median")
             summary = replace(summary, strata=strata, centre_audit=centre, warnings=warnings)
         summaries.append(summary)
     return summaries

@@ -67,6 +67,8 @@ class MeasuringInferer(Inferer):
 
     def _results(self, measurer: Measurer, scan: ScanRequests) -> Iterator[Result]:
         try:
+            if not scan.image.exists():  # The reader would quote the path, which may name the patient.
+                raise InputError("the image does not exist")
             with warnings.catch_warnings(action="ignore"):  # pydicom's quote the values of tags.
                 loaded = volume = read_volume(scan.image, series=scan.series)
             if self.preprocessing:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -57,15 +58,18 @@ def gather_requests(single: Mapping[str, Any], datalist: str | None, dataset_dir
             raise InputError("the file given to --datalist does not exist")
         items, root = list((_json_items if path.suffix.lower() == ".json" else _csv_items)(path)), path.parent
     root = root if dataset_dir is None else Path(str(dataset_dir))
-    scans = defaultdict(list)
+    scans: dict[tuple[Path, str | None], list[Request]] = defaultdict(list)
     for number, (where, item) in enumerate(items, 1):
-        image, series, question, report, label = ("" if item.get(key) is None else str(item[key]) for key in _TEXTS)
+        image, series, question, report, label = (
+            "" if item.get(key) is None else str(item[key]).strip() for key in _TEXTS
+        )
         point = {frame: _point(item[frame], frame, where) for frame in FRAME_COLUMNS if item.get(frame) is not None}
         if not image or len(point) > 1 or not (point or question or report):
             raise InputError(f"{where} needs an image, and a question, a report or one point (lps, ras or voxel)")
         asked = [Request(number, point, label=label)] if point else []
         asked += [Request(number, question=question, label=label)] if question else []
         asked += [Request(number, report=root / report.replace("\\", "/"))] if report else []
+        series = re.sub(r"^(\d+)[.,]0$", r"\1", series)  # As pandas writes a column that has gaps.
         scans[root / image.replace("\\", "/"), series or None] += asked
     return [ScanRequests(*scan, requests) for scan, requests in scans.items()]
 

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
             {"path": str(args.out / FILE_NAME), "records": rows, "patients": patients, "left_out": made.left_out}
         )
         return 0
-    lines = [("", *SPLITS)]
+    lines: list[tuple[str, ...]] = [("", *SPLITS)]
     lines += [(f"{row['kind']}: {row['name']}".rstrip(": "), *(str(row[split]) for split in SPLITS)) for row in rows]
     lines.append(("patients", *(str(patients[split]) for split in SPLITS)))
     width = max(len(line[0]) for line in lines)

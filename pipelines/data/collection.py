@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -23,6 +24,8 @@ from medvlm_num.records import Record
 from pipelines.annotated import _is_lesion
 
 MIN_LESION_MM = 3.0
+_SPECKS = f"specks under {MIN_LESION_MM:g} mm"
+_DEFAULT_LABEL = re.compile(r"(?:segment|roi|label|region)? ?\d*")  # What editors call a mask that nobody named.
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Scan:
 
 def plain_name(name: str) -> str:
     """Return a mask's name as a question would have it: "Kidney_Left" is "kidney left"."""
-    return " ".join(re.findall(r"[^\W_]+", name.casefold()))
+    return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold()))
 
 
 def regions_of(volume: Volume, labels: np.ndarray, *, corner: Iterable[int] = (0, 0, 0)) -> Iterator[Region]:
@@ -107,7 +110,7 @@ class Collection:
 
     def add_regions(self, scan: Scan, regions: Iterable[Region], *, kind: str = "") -> list[Region]:
         """Add each structure, and each connected part of each lesion. Return those parts."""
-        objects = [pair for region in regions for pair in self._objects(region, kind or self.choices.kind)]
+        objects = list(self._objects(regions, kind or self.choices.kind))
         if not objects:
             return []
         scan, layers, places = self.stored(scan), list[np.ndarray](), []
@@ -125,27 +128,36 @@ class Collection:
             )
         return [region for region, fields in objects if fields["kind"] == "lesion"]
 
-    def _objects(self, region: Region, kind: str) -> Iterator[tuple[Region, dict[str, Any]]]:
-        name = plain_name(region.label or self.choices.name) or ("lesion" if kind == "lesion" else "")
-        if not name:
-            raise InputError("a mask has no name: give --kind lesion, or a structure's name with --name")
-        self.names_seen.add(name)
-        if self.choices.only and name not in map(plain_name, self.choices.only):
-            return
-        kind = kind or ("lesion" if _is_lesion(replace(region, label=region.label or name)) else "structure")
-        if region.clipped:
-            self.left_out["regions that reach outside their scan"] += 1
-        elif kind == "structure":
-            yield region, {"kind": kind, "name": name, "slices": self._labelled_slices(region)}
-        else:
-            parts = ndimage.label(region.crop, np.ones((3, 3, 3)))[0]
-            for part in regions_of(region.volume, parts, corner=region.corner):
-                size = measure_mask(part.crop, part.affine)
-                if size.long_mm < MIN_LESION_MM:
-                    self.left_out[f"specks under {MIN_LESION_MM:g} mm"] += 1
-                    continue
-                axes = {"long_mm": round(size.long_mm, 2), "short_mm": round(size.short_mm, 2)}
-                yield part, {"kind": kind, "name": name, "point_lps": part.point_lps.tolist(), **axes}
+    def _objects(self, regions: Iterable[Region], kind: str) -> Iterator[tuple[Region, dict[str, Any]]]:
+        """Yield each object with its record's fields. Structures that share a name are one."""
+        structures = defaultdict(list)
+        for region in regions:
+            label = self.choices.name if _DEFAULT_LABEL.fullmatch(plain_name(region.label)) else region.label
+            name, is_lesion = plain_name(label), kind == "lesion" if kind else _is_lesion(replace(region, label=label))
+            self.names_seen |= {name} - {""}
+            if self.choices.only and name not in map(plain_name, self.choices.only):
+                continue
+            if not (name or is_lesion):
+                raise InputError("a mask has no name: give --kind lesion, a structure's name with --name, or --only")
+            if region.clipped or region.crop.size == 1:
+                self.left_out["regions that are one point, or reach outside their scan"] += 1
+            elif is_lesion:  # "Nodule 1" and "Nodule 2" are one kind of lesion.
+                yield from self._parts(region, " ".join(re.sub(r"\d+", "", name).split()) or "lesion")
+            else:
+                structures[name].append(region)
+        for name, (whole, *others) in structures.items():
+            if others:
+                (whole,) = regions_of(whole.volume, np.any([r.mask for r in (whole, *others)], 0).view(np.uint8))
+            yield whole, {"kind": "structure", "name": name, "slices": self._labelled_slices(whole)}
+
+    def _parts(self, lesion: Region, name: str) -> Iterator[tuple[Region, dict[str, Any]]]:
+        for part in regions_of(lesion.volume, ndimage.label(lesion.crop, np.ones((3, 3, 3)))[0], corner=lesion.corner):
+            size = measure_mask(part.crop, part.affine)
+            if size.long_mm < MIN_LESION_MM:
+                self.left_out[_SPECKS] += 1
+                continue
+            axes = {"long_mm": round(size.long_mm, 2), "short_mm": round(size.short_mm, 2)}
+            yield part, {"kind": "lesion", "name": name, "point_lps": part.point_lps.tolist(), **axes}
 
     def _labelled_slices(self, region: Region) -> list[int] | None:
         """A structure on one slice, or with gaps, was not drawn throughout: its other slices are unknown."""
@@ -175,7 +187,7 @@ class Collection:
             affine[:, 3] = affine @ [0, 0, k, 1]
             inside, (i, j) = fill_polygons([outline_through(*voxels[..., :2])], volume.shape[:2])
             if not inside.any():
-                self.left_out[f"specks under {MIN_LESION_MM:g} mm"] += 1
+                self.left_out[_SPECKS] += 1
                 return
             drawn = np.zeros((*volume.shape[:2], 1), np.uint8)
             drawn[i : i + inside.shape[1], j : j + inside.shape[0], 0] = inside.T

@@ -118,14 +118,17 @@ def add_mask_table(into: Collection, table: Table, root: Path) -> None:
         image, mask = listed_file(row, "image", root), listed_file(row, mask_column, root)
         if (kind := row["kind"].casefold()) not in ("", "lesion", "structure"):
             raise row.error("kind", "it is neither lesion nor structure")
-        split = stated_split(row) or stated.get(patient) or drawn_split(patient)
+        split = stated_split(row) or stated.get(patient, "")
         name, value = next(filter(None, (row[column] for column in NAME_COLUMNS)), ""), row.integer("value") or 0
         try:
             if scan is None or opened != (image, row["series"]):
-                volume, opened = read_volume(image, series=row["series"] or None), (image, row["series"])
+                opened = image, row["series"]
+                volume = read_volume(image, series=re.sub(r"^(\d+)[.,]0$", r"\1", row["series"]) or None)
                 case, path = (pseudonym(volume.series.series_uid), "") if volume.series else (stem(image), str(image))
                 scan = into.stored(Scan(volume, case, patient, split, path))
-            scan = replace(scan, patient=patient, split=split)
+            if not patient_column and scan.volume.series and scan.volume.series.patient_id:
+                patient = pseudonym(scan.volume.series.patient_id)
+            scan = replace(scan, patient=patient, split=split or drawn_split(patient))
             names = names_beside(mask) or ({} if name else shared_names)
             _add_mask(into, scan, mask, names, name=name, value=value, kind=kind)
         except InputError as error:

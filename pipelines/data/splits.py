@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -21,7 +22,8 @@ _SPELLINGS = {name: name for name in SPLITS} | {
 
 def pseudonym(identifier: str) -> str:
     """Return a stable stand-in for a patient's ID or a UID."""
-    return hashlib.sha256(" ".join(identifier.casefold().split()).encode()).hexdigest()[:16]
+    plain = " ".join(unicodedata.normalize("NFKC", identifier).casefold().split())
+    return hashlib.sha256(plain.encode()).hexdigest()[:16]
 
 
 def _place(patient: str) -> int:
