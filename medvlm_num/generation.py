@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 import torch
 
+from medvlm_num.memory import TO_ANSWER, memory_advice
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt, Reply
 
 
+@memory_advice(TO_ANSWER)
 @torch.inference_mode()
 def generate(
     model: NumberVLM,

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import (
@@ -48,7 +49,7 @@ class PretrainedBackbone(Backbone):
 
     Attributes:
         features: The frozen tower's output for slices already seen, by their pixels.
-        cache_gb: How much host memory `features` may take.
+        cache_gb: How much of the device's memory `features` may take.
     """
 
     def __init__(
@@ -79,7 +80,10 @@ class PretrainedBackbone(Backbone):
             if not family.fewest_layers <= vision_layers <= len(family.layers):
                 allowed = f"{family.fewest_layers} to {len(family.layers)}"
                 raise InputError(f"vision_layers must be {allowed} for {source}, got {vision_layers}")
-            del family.layers[vision_layers:]
+            if vision_layers < len(family.layers):
+                del family.layers[vision_layers:]
+                for projector in family.projectors:  # It was fitted to other features: let training soon outweigh that.
+                    [layer for layer in projector.modules() if isinstance(layer, nn.Linear)][-1].weight.data *= 0.1
         mean, std = (torch.tensor(processing[key]).view(-1, 1, 1) for key in ("image_mean", "image_std"))
         self.pixel_gain = nn.Buffer(0.5 / std, persistent=False)
         self.pixel_shift = nn.Buffer((0.5 - mean) / std, persistent=False)
@@ -132,7 +136,7 @@ class PretrainedBackbone(Backbone):
         return (torch.cat(resized) * self.pixel_gain + self.pixel_shift).to(self.stock.lm_head.weight.dtype)
 
     @torch.no_grad()
-    def _see(self, slices: Sequence[np.ndarray]) -> Tensor:
+    def see(self, slices: Sequence[np.ndarray]) -> Tensor:
         """Return the tower's features, computing only those that are not cached."""
         if not self.cache_gb:
             return self.family.features(self.pixels(slices))
@@ -141,18 +145,18 @@ class PretrainedBackbone(Backbone):
         fresh = {}
         if missing:
             seen = self.family.features(self.pixels(list(missing.values())))
-            fresh = dict(zip(missing, seen.cpu(), strict=True))
+            fresh = dict(zip(missing, seen, strict=True))
             if (len(self.features) + len(fresh)) * seen[0].nbytes <= self.cache_gb * 1e9:
                 self.features |= fresh
         rows = [fresh[key] if key in fresh else self.features[key] for key in keys]
-        return torch.stack(rows).to(self.num_in.device, non_blocking=True)
+        return torch.stack([row.to(self.num_in.device) for row in rows])
 
     def embed(self, ids: Tensor, mask: Tensor, in_prompt: Tensor, prompts: Sequence[Prompt]) -> Embedded:
         embeddings, is_slice = self.embed_tokens(ids), (ids == self.image_id) & in_prompt
         count = is_slice.cumsum(1) - 1
         extras: dict[str, Any] = {"patch": count % self.side**2, "decoder": {}}
         if slices := [image for prompt in prompts for image in prompt.images]:
-            tokens, *deep = self.family.project(self._see(slices).float())
+            tokens, *deep = self.family.project(self.see(slices).float())
             embeddings = _put(embeddings, is_slice, tokens)
             if deep:
                 extras["decoder"] = {"visual_pos_masks": is_slice, "deepstack_visual_embeds": deep}
@@ -216,13 +220,17 @@ def _load(source: str, revision: str | None, dtype: str) -> tuple[Any, Any, str 
         config = AutoConfig.from_pretrained(source, **options)
         if config.model_type not in FAMILIES:
             raise InputError(f"{source} is a {config.model_type} model: expected one of {', '.join(FAMILIES)}")
-        model = AutoModelForImageTextToText.from_pretrained(source, dtype=dtype, attn_implementation="sdpa", **options)
+        model, loaded = AutoModelForImageTextToText.from_pretrained(
+            source, dtype=dtype, attn_implementation="sdpa", output_loading_info=True, **options
+        )
+        if missing := loaded["missing_keys"]:  # transformers would fill them with random numbers.
+            raise InputError(f"{source} lacks weights, such as {min(missing)}")
         tokenizer = AutoTokenizer.from_pretrained(source, **options)
         # The processors themselves need torchvision, so only their settings are read.
         template = ProcessorMixin.get_processor_dict(source, revision=revision)[0].get("chat_template")
         processing = ImageProcessingMixin.get_image_processor_dict(source, revision=revision)[0]
     except InputError:
         raise
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise InputError(f"cannot load the model {source}: {str(error).splitlines()[0]}") from error
     return model.requires_grad_(False), tokenizer, template, processing

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-
+from dicom_tools import InputError
 from medvlm_num.checkpoint import load_weights
 from medvlm_num.lora import add_lora
 from medvlm_num.model import NumberVLM
+from medvlm_num.prompt import Prompt
+from medvlm_num.records import Record
+from medvlm_num.settings import Settings
+from medvlm_num.training.dataset import RecordExamples
 
 
 def prepare_stage(
@@ -26,7 +29,7 @@ def prepare_stage(
         model: Changed in place, and returned.
         start_from: The earlier stage's folder.
         lora: The options of `add_lora`, or None for the first stage.
-        cache_gb: Host memory for a frozen vision tower's features. It helps where examples repeat.
+        cache_gb: The device's memory to spend on a frozen vision tower's features. It helps where examples repeat.
     """
     if model.backbone.origin:
         model.backbone.cache_gb = cache_gb  # type: ignore[assignment]
@@ -35,11 +38,9 @@ def prepare_stage(
     return model if lora is None else add_lora(model, **lora)
 
 
-def adamw(network: NumberVLM, *, lr: float, projector_lr: float) -> torch.optim.AdamW:
-    """Return AdamW for what trains. The projector has its own rate, since each of its outputs sums many inputs."""
-    trained = [(".projector." in name, weight) for name, weight in network.named_parameters() if weight.requires_grad]
-    groups = [
-        {"params": [weight for in_projector, weight in trained if in_projector == part], "lr": rate}
-        for part, rate in ((False, lr), (True, projector_lr))
-    ]
-    return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)
+def held_out_examples(records: Sequence[Record], settings: Settings, *, count: int) -> list[Prompt]:
+    """Return `count` fixed examples, of the kinds that training draws, to validate on."""
+    if not records:
+        raise InputError("there are no records in the val split to validate on")
+    examples = RecordExamples(records, settings)
+    return [examples[index] for index in range(count)]
