@@ -1,6 +1,8 @@
 """The batch's rate beside a MONAI loop that only loads, and its recovery from kills.
 
 python benchmarks/batch.py [--quick] [--only rate|recovery]
+
+The full run writes 9.5 GB of studies to the temporary folder.
 """
 
 from __future__ import annotations
@@ -115,7 +117,7 @@ def recovery(folder: Path, count: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="6 and 100 studies, in place of 60 (9.5 GB) and 1,000")
+    parser.add_argument("--quick", action="store_true", help="a smoke test: start-up outweighs its 6 large studies")
     parser.add_argument("--only", choices=["rate", "recovery"])
     args = parser.parse_args()
     for part, count in ((rate, 6 if args.quick else 60), (recovery, 100 if args.quick else 1000)):

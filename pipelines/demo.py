@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from dicom_tools import InputError, Measurement
+from dicom_tools import Finding, InputError, Measurement
 from dicom_tools.ct_writer import write_ct_series
 from dicom_tools.finding import Point
 from medvlm_num.text import write_table
@@ -137,8 +138,14 @@ def _lengths(entry: Entry, study: DemoStudy) -> Iterator[tuple[str, float | None
         yield "body width", BODY_WIDTH_MM, measured.get("width")
         yield "body depth", BODY_DEPTH_MM, measured.get("depth")
         return
-    point = np.subtract(finding.point_lps or np.inf, study.shift_mm)
-    lesion = next((n for n in study.lesions if np.linalg.norm(point - n.centre_lps) <= n.long_mm / 2), None)
+    lesion = next((lesion for lesion in study.lesions if _is_of(finding, lesion, study)), None)
     yield f"{finding.tracking_id}, long axis", lesion.long_mm if lesion else None, measured.get("long axis")
     if lesion:
         yield f"{finding.tracking_id}, short axis", lesion.short_mm, measured.get("short axis")
+
+
+def _is_of(finding: Finding, lesion: Lesion, study: DemoStudy) -> bool:
+    """Match by place; or, for a report's finding that was not placed, by the size that the report gives."""
+    if finding.point_lps is None:
+        return bool(finding.reported and finding.reported.values_mm[0] == lesion.long_mm)
+    return math.dist(np.subtract(finding.point_lps, study.shift_mm), lesion.centre_lps) <= lesion.long_mm / 2
