@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,8 +33,8 @@ _MIDLINE_MM = 20
 _SCALES = (0.4, 0.55, 0.8, 1.15, 1.7)  # Of the quoted size, which may be wrong.
 _DESCRIBED, _SCREENED = 160, 10
 _WRONG_SIDE = -2.5  # In log odds.
-# Of all the odds, those of "none of these" included, the winner needs the first share to be placed at all.
-_LIKELY, _CLEAR = 0.5, 0.85
+_CLEAR_SHARE = 0.85  # Of all the odds, those of "none of these" included.
+_PLAIN_LESION = 10  # Odds at which a runner-up is a lesion in its own right.
 
 
 def measure_report(volumes: Sequence[Volume], text: str, measurer: Measurer) -> list[tuple[Volume, Finding]]:
@@ -111,16 +110,17 @@ def _place(
     diameters = np.unique(np.clip(max(mention.values) * np.array(_SCALES), 3, 200))
     blobs = find_blobs(volume, middle_lps, field_mm, diameters, tissues=_TISSUES_OF.get(mention.site, TISSUES))
     ranked = _rank(volume, blobs, mention, midline, measurer)
-    share = ranked[0][0] / (1 + sum(odds for odds, _ in ranked)) if ranked else 0
-    if share <= _LIKELY:
-        several = sum(odds > 1 for odds, _ in ranked) > 1
+    best, second, *rest = *(odds for odds, _ in ranked), 0, 0
+    others = second + sum(rest)
+    if best <= max(1, 2 * others) or (second > _PLAIN_LESION and best < 20 * second):
+        several = second > 1
         why = "several things on that image fit it" if several else "nothing on that image clearly fits it"
         return volume, _unplaced(mention, why)
     winner = measurer.measure(volume, lps=ranked[0][1].point_lps, label=_label(mention))
     if winner.status == "declined":
         return volume, _unplaced(mention, f"the best fit on that image cannot be measured ({winner.reason})")
     finding = with_reported(winner, mention, side=_side(winner.point_lps, midline))
-    if share < _CLEAR:
+    if best < _CLEAR_SHARE * (1 + best + others) or second > _PLAIN_LESION:
         finding = doubted(finding, "it is the best fit on that image, but not by far: check that it is the one meant")
     if len(fitting) > 1:
         finding = doubted(finding, "several volumes have that image number: check that this is the one meant")

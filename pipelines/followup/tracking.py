@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _BODY_LIKENESS = (0.25, 0.5)
 _LOCAL_LIKENESS = (0.2, 0.45)
 _TRACE = 0.25  # Of a lesion's contrast; small vessels at its place show as much.
+_SURE_LOOK = 0.85
+_MAX_RATIO = 2
 _SCREENED, _MEASURED = 24, 3
 
 
@@ -114,11 +116,16 @@ def _find_again(
 
     left = 0 if was_gone else _share_left(earlier, later, prior, match)
     found = _search(later, match, size_mm, "vessel" if prior.kind == "vessel" else "lesion", measurer)
-    if found and not sure:
+    if found and sure and left < _TRACE:
+        # A fitted look finds a border in almost anything, so here the first look must be sure by itself.
+        (look,) = measurer.screen(later, [np.array(found.point_lps)])
+        if (look.confidence or 0) >= _SURE_LOOK:
+            return doubted(found, "little or nothing of it was left: check that this is the same lesion")
+    elif found and not sure:
         return doubted(found, "the anatomy round it has changed: check that it is the same lesion")
-    if found and left < _TRACE:
-        return doubted(found, "little or nothing of it was left: check that this is the same lesion")
-    if found:
+    elif found and found.long_axis and not 1 / _MAX_RATIO < found.long_axis.value / size_mm < _MAX_RATIO:
+        return doubted(found, "its size has changed over twofold: check that it is the same lesion")
+    elif found:
         return found
     if sure and left < _TRACE:
         return _missing("gone", "its place is in this scan and shows no lesion; confirm that on the images", match)
@@ -141,7 +148,7 @@ def _search(later: Volume, match: Match, size_mm: float, kind: str, measurer: Me
         if finding.kind != kind or not finding.long_axis:
             return 0
         off = np.linalg.norm(_centre(finding) - match.point_lps)
-        off /= slack_mm + 0.35 * max(size_mm, finding.long_axis.value)
+        off /= slack_mm + 0.35 * float(np.clip(finding.long_axis.value, size_mm, 3 * size_mm))
         return (finding.confidence or 0) * math.exp(-(off**2)) if off < 1 else 0
 
     rough = sorted(measurer.screen(later, points), key=worth, reverse=True)[:_MEASURED]

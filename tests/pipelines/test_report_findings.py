@@ -38,7 +38,7 @@ def test_places_a_finding_once_and_leaves_out_what_is_no_current_size(scan):
 def test_flags_a_disagreement(scan, text, flag):
     (finding,) = findings(scan, text)
     assert finding.status == "review" and finding.reported.disagreement.startswith(flag)
-    assert finding.long_axis == findings(scan, "12 mm lung nodule (3:7)")[0].long_axis
+    assert finding.long_axis.value == pytest.approx(findings(scan, "12 mm lung nodule (3:7)")[0].long_axis.value)
 
 
 @pytest.mark.parametrize(
