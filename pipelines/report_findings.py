@@ -34,7 +34,7 @@ _SCALES = (0.4, 0.55, 0.8, 1.15, 1.7)  # Of the quoted size, which may be wrong.
 _DESCRIBED, _SCREENED = 160, 10
 _WRONG_SIDE = -2.5  # In log odds.
 _CLEAR_SHARE = 0.85  # Of all the odds, those of "none of these" included.
-_PLAIN_LESION = 10  # Odds at which a runner-up is a lesion in its own right.
+_PLAIN_LESION = 10  # Odds at which an object is a lesion in its own right.
 
 
 def measure_report(volumes: Sequence[Volume], text: str, measurer: Measurer) -> list[tuple[Volume, Finding]]:
@@ -134,10 +134,13 @@ def _rank(
     is_vessel = mention.site in ("aorta", "vessel")
     quoted_mm = float(np.mean(sorted(mention.values)[-2:]))
 
+    def on_wrong_side(point_lps: Sequence[float] | np.ndarray | None) -> bool:
+        return {_side(point_lps, midline), mention.side} == {"left", "right"}
+
     def odds(shape: Shape, seen: Finding | None = None) -> float:
         confidence = 0.5 if seen is None else (seen.confidence or 0) * ((seen.kind == "vessel") == is_vessel)
-        wrong_side = {_side(shape.centre_lps, midline), mention.side} == {"left", "right"}
-        return math.exp(shape.log_odds(quoted_mm, confidence, may_be_tube=is_vessel) + _WRONG_SIDE * wrong_side)
+        side = _WRONG_SIDE * on_wrong_side(shape.centre_lps)
+        return math.exp(shape.log_odds(quoted_mm, confidence, may_be_tube=is_vessel) + side)
 
     shortlist: list[Shape] = []
     for shape in sorted(describe(volume, blobs[:_DESCRIBED]), key=odds, reverse=True):
@@ -149,7 +152,11 @@ def _rank(
     for pair in sorted(zip(map(odds, shortlist, looks), looks, strict=True), key=lambda pair: -pair[0]):
         if not any(is_same_lesion(pair[1], other) for _, other in ranked):
             ranked.append(pair)
-    return ranked
+    # The report is taken to be wrong only where no plain lesion agrees with it.
+    agreeing = [
+        (o, seen) for o, seen in ranked if not on_wrong_side(seen.point_lps) and size_mismatch(mention, seen) <= 1
+    ]
+    return agreeing if agreeing and agreeing[0][0] > _PLAIN_LESION else ranked
 
 
 def _midline_x(volume: Volume, middle_lps: np.ndarray, field_mm: float) -> float | None:
