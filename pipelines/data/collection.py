@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -101,7 +102,13 @@ class Collection:
 
     def stored(self, scan: Scan) -> Scan:
         """Return the scan with a file. A copy has no DICOM header, nor a folder that is named after the patient."""
-        return scan if scan.image else replace(scan, image=self.save("images", scan.volume.hu, scan.volume.affine))
+        if scan.image:
+            return scan
+        image = self.save("images", scan.volume.hu, scan.volume.affine)
+        # The reader doubts a NIfTI file with odd values or a spacing of just 1 mm, but these are known to be right.
+        known = {"rescale": [1, 0], "spacing_mm": np.linalg.norm(scan.volume.affine[:3, :3], axis=0).tolist()}
+        Path(f"{image}.calibration.json").write_text(json.dumps(known))
+        return replace(scan, image=image)
 
     def add(self, case: str, *identity: str, **fields: Any) -> None:
         """Add a record, with a number after its case that tells it from the scan's others."""

@@ -21,7 +21,7 @@ from medvlm_num.settings import Settings
 from medvlm_num.training.dataset import RecordExamples
 from pipelines.cli import main
 from pipelines.data import Choices, make_records
-from pipelines.data.collection import outline_through
+from pipelines.data.collection import Collection, Scan, outline_through
 from pipelines.data.splits import drawn_split, pseudonym, with_calibration
 from pipelines.phantoms import make_phantom
 from tests.dicom_tools.scans import make_volume
@@ -94,7 +94,7 @@ def test_a_table_of_masks_in_any_layout(site, capsys):
     nib.save(turned, site / "turned.nii")
     sitk.WriteImage(sitk.ReadImage(site / "turned.nii"), site / "turned.nrrd")
     (site / "list.csv").write_text(
-        "Our masks\nImage;Mask;Value;Name;Patient ID;Split\nimages\\a_0000.nii.gz;turned.nii;2;Liver;Doe^Rene\u0301e;\n\n"
+        "Ours\nImage;Mask;Value;Name;Patient ID;Split\nimages\\a_0000.nii.gz;turned.nii;2;Liver;Doe^Rene\u0301e;\n\n"
         "images/a_0000.nii.gz;turned.nrrd;2;spleen;doe^ren\xe9e;Testing\n"
     )
     command = ["data", str(site / "list.csv"), "--out", str(site / "out"), "--json"]
@@ -205,6 +205,12 @@ def test_deeplesion(tmp_path):
     np.testing.assert_array_equal(test.read_scan().hu, SCAN.hu[:, :, 1:4])
     assert test.read_scan().to_voxel(test.point_lps) == pytest.approx([20, 15, 1])
     assert np.argwhere(mask_of(train)).mean(0) == pytest.approx([20, 15, 0], abs=0.2)
+
+
+def test_a_copied_scan_reads_back_whatever_its_values(tmp_path):
+    flat = Volume(np.tile(np.int16([0, 1]), (512, 256))[..., None], np.eye(4))
+    copy = Collection(tmp_path, Choices()).stored(Scan(flat, "c", "p", "val"))
+    np.testing.assert_array_equal(read_volume(copy.image).hu, flat.hu)
 
 
 def test_conversations_find_their_scans_and_keep_ct_rates_patients(tmp_path):
