@@ -161,7 +161,8 @@ def _compared(
             numbers = next(({"value": m.value, "low": m.low, "high": m.high} for m in found if m.name == name), {})
             blank = next((m.value for m in forced if m.name == name), None)
             unit = base.unit or ("mm2" if name == "area" else "mm")
-            yield replace(base, quantity=name, unit=unit, truth=float(truth), blank=blank, **numbers)  # type: ignore[arg-type]
+            case = replace(base, quantity=name, unit=unit, truth=float(truth), blank=blank)
+            yield replace(case, **numbers) if numbers else replace(case, status="declined")  # type: ignore[arg-type]
 
 
 def _sides_mm(drawn: MaskGeometry, mask: Volume) -> list[float]:

@@ -60,10 +60,17 @@ class Calipers:
     def _long_ends(self) -> np.ndarray:
         return long_axis(self.shape)
 
-    @property
-    def outline_long_mm(self) -> float | None:
-        """The outline's own long axis, to check the answer against."""
-        return length(self._long_ends) * self.view.field_mm / UNITS if self.outline else None
+    @cached_property
+    def _short_ends(self) -> np.ndarray:
+        return widest_chord(self.shape, self._long_ends[1] - self._long_ends[0])
+
+    def outline_mm(self, name: str) -> float:
+        """Return the outline's own length of that name, or its area's square root, to check the answer against."""
+        width, depth = np.ptp(np.concatenate(self.shape), axis=0)
+        area = abs(sum(cv2.contourArea(contour.astype(np.float32), oriented=True) for contour in self.shape))
+        axes = {"long axis": length(self._long_ends), "short axis": length(self._short_ends)}
+        units = (axes | {"width": width, "depth": depth, "area": area**0.5})[name]
+        return units * self.view.field_mm / UNITS if self.outline else np.inf
 
     def _interval(self, name: str, quantiles_mm: np.ndarray) -> np.ndarray:
         value = max(quantiles_mm[0], 0.1)
@@ -82,8 +89,7 @@ class Calipers:
         if name == "long axis":
             return self._length(name, mm("long"), self._long_ends)
         if name == "short axis":
-            chord = widest_chord(self.shape, self._long_ends[1] - self._long_ends[0])
-            return self._length(name, mm("short") - max(mm("short")[0] - mm("long")[0], 0), chord)
+            return self._length(name, mm("short") - max(mm("short")[0] - mm("long")[0], 0), self._short_ends)
         if name == "area":
             value, low, high = (self._interval(name, mm("root_area")) ** 2).tolist()
             return Measurement(name, value, low, high, "mm2")

@@ -15,6 +15,8 @@ from medvlm_num.measuring.verdict import DECLINE_BELOW, objections_to_any, objec
 from medvlm_num.settings import Settings
 
 _NOTHING_THERE = "the model sees no lesion or vessel at this point: check the point and its coordinate frame"
+# How far a length may differ from the attention map's own. Readers often take in spicules that the map leaves out.
+LESION_TOLERANCE, STRUCTURE_TOLERANCE = 0.25, 0.06
 _DIRECTIONS = {"width": " (left to right)", "depth": " (front to back)"}
 
 
@@ -38,7 +40,8 @@ def checked_finding(outcome: Outcome, point_lps: np.ndarray, settings: Settings)
         return rough
     status, reason = "declined", _NOTHING_THERE
     if outcome.reading.confidence >= DECLINE_BELOW:
-        general = objections_to_any(outcome, Calipers(outcome.reading, {}), rough.measurements, settings)
+        calipers = Calipers(outcome.reading, {})
+        general = objections_to_any(outcome, calipers, rough.measurements, settings, tolerance=LESION_TOLERANCE)
         status, reason = verdict([*general, *objections_to_lesion(outcome, point_lps)])
     if status == "declined":
         return Finding("declined", reason, confidence=rough.confidence, point_lps=rough.point_lps)
@@ -51,17 +54,23 @@ def structure_answer(outcome: Outcome, name: str, quantities: Sequence[str], set
     k, volume = reading.view.ks[0], reading.view.volume
     image = volume.sources[k]
     where = f"axial slice {k + 1}" if image.number is None else f"image {image.number}"
-    measurements: tuple[Measurement, ...] = ()
-    status, reason = verdict([("declined", f"the model sees no {name} there: name another image")])
+    measurements, objections = [], []
     if reading.numbers and reading.confidence >= DECLINE_BELOW:
         calipers = Calipers(reading, {})  # Calibration on lesions says nothing of structures.
-        measurements = tuple(map(calipers.measurement, quantities))
-        status, reason = verdict(list(objections_to_any(outcome, calipers, measurements, settings)))
-    if status == "declined":
-        measurements, text = (), f"The {name} on {where} was not measured: {reason}."
+        for measurement in map(calipers.measurement, quantities):  # A body cut at the sides still has a depth.
+            own = list(objections_to_any(outcome, calipers, [measurement], settings, tolerance=STRUCTURE_TOLERANCE))
+            objections += own
+            measurements += [measurement] if verdict(own)[0] != "declined" else []
     else:
-        text = f"The {name} on {where}: {', '.join(map(_in_words, measurements))}."
-    return Answer(status, text, measurements, reason, name, k, image, reading.strides)
+        objections.append(("declined", f"the model sees no {name} there: name another image"))
+    status, reason = verdict(objections)
+    text = f"The {name} on {where}: {', '.join(map(_in_words, measurements))}."
+    if not measurements:
+        text = f"The {name} on {where} was not measured: {reason}."
+    elif left_out := [quantity for quantity in quantities if quantity not in {m.name for m in measurements}]:
+        status, reason = "review", f"no {' or '.join(left_out)} is given, because {reason}"
+        text += f" N{reason[1:]}."
+    return Answer(status, text, tuple(measurements), reason, name, k, image, reading.strides)
 
 
 def joined(answers: Sequence[Answer]) -> Answer:

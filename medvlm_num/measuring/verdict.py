@@ -25,12 +25,12 @@ def verdict(objections: Sequence[Objection]) -> Objection:
     """Return the gravest status among the objections, with its reasons."""
     for status in ("declined", "review"):
         if reasons := [reason for given, reason in objections if given == status]:
-            return status, "; ".join(reasons)
+            return status, "; ".join(dict.fromkeys(reasons))
     return "measured", ""
 
 
 def objections_to_any(
-    outcome: Outcome, calipers: Calipers, measurements: Sequence[Measurement], settings: Settings
+    outcome: Outcome, calipers: Calipers, measurements: Sequence[Measurement], settings: Settings, *, tolerance: float
 ) -> Iterator[Objection]:
     """Yield what speaks against measurements of any kind of object."""
     reading, codec = outcome.reading, settings.codec
@@ -47,13 +47,14 @@ def objections_to_any(
         yield "review", "the model is unsure that this is there: check the calipers"
     if not outcome.settled:
         yield "review", "closer looks did not agree on its extent: check the calipers"
-    long_mm, low_mm, high_mm = reading.mm("long")
-    outline_mm = calipers.outline_long_mm
-    if reading.focus is not None and (outline_mm is None or abs(outline_mm - long_mm) > max(2.5, 0.25 * long_mm)):
+    lengths_mm = {m.name: m.value if m.unit == "mm" else m.value**0.5 for m in measurements}
+    if reading.focus is not None and any(
+        abs(calipers.outline_mm(name) - mm) > max(2.5, tolerance * mm) for name, mm in lengths_mm.items()
+    ):
         yield "review", "the answer and the outline that the model attended to disagree: check the calipers"
     if any(m.unit == "mm" and m.high - m.low > max(6.0, 0.6 * m.value) for m in measurements):
         yield "review", "its border is unclear, so the interval is wide: check the calipers"
-    if low_mm == high_mm and not settings.calibration:
+    if not np.ptp(reading.numbers["long"]) and not settings.calibration:
         yield "review", "this model's intervals are not calibrated: train it with a calibration split"
 
 

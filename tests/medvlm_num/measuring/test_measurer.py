@@ -126,6 +126,9 @@ def test_other_questions_absent_structures_and_cut_bodies_are_declined(measurer,
     for volume in (narrow, Volume(np.where(radius < 200, narrow.hu, -1024), narrow.affine)):
         assert "cut by the edge" in measurer.ask(volume, "How wide is the body on image 66?").reason
         assert measurer.ask(volume, "How deep is the body on image 66?").status == "measured"
+        both = measurer.ask(volume, "How wide and how deep is the body on image 66?")
+        assert (both.status, [m.name for m in both.measurements]) == ("review", ["depth"])
+        assert "No width is given" in both.text
 
 
 def test_accuracy_on_the_validation_nodules(measurer, reference_data):
