@@ -16,6 +16,7 @@ from scipy import ndimage
 from dicom_tools import Volume
 from pipelines.blobs import WINDOWS, Blob
 
+_MASS_MM = 35
 _TURNS = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 _FLAT_RAYS = np.column_stack([np.cos(_TURNS), np.sin(_TURNS), np.zeros(16)])
 # 48 directions spread evenly over the sphere.
@@ -46,15 +47,17 @@ class Shape:
         Args:
             confidence: The model's, from one quick look. That cannot take in a large mass, so there it only helps.
         """
-        confidence = float(np.clip(confidence, 0.7 if self.width_mm > 35 else 0.02, 0.99))
+        confidence = float(np.clip(confidence, 0.7 if self.width_mm > _MASS_MM else 0.02, 0.99))
         seen = math.log(confidence / (1 - confidence))
         misfit = min(10 * math.log(1.25 * self.width_mm / quoted_mm) ** 2, 8)
         isolation = 0 if may_be_tube else self.isolation
         if self.blob.tissue == "lung":
-            return 6.2 + 0.7 * self.roundness + 1.15 * isolation - 0.5 * misfit + 0.6 * seen
+            mass = max(math.log(self.width_mm / _MASS_MM), 0)  # A mass meets walls on several sides.
+            return 6.2 + 0.7 * self.roundness + 1.15 * isolation - 0.5 * misfit + 0.6 * seen + 6 * mass
         large = math.log(np.clip(self.width_mm, 4, 25) / 6)
-        like_a_vessel = self.blob.tissue == "organ" and self.blob.sign > 0 and not may_be_tube
-        return 0.85 * self.roundness + 0.35 * isolation - 0.3 * misfit + seen + 1.3 * large - 2 * like_a_vessel
+        # Vessels are bright too, and in fat so are bowel and muscle.
+        ordinary = self.blob.sign > 0 and not may_be_tube
+        return 0.85 * self.roundness + 0.35 * isolation - 0.3 * misfit + seen + 1.3 * large - 2 * ordinary
 
 
 def describe(volume: Volume, blobs: Sequence[Blob]) -> list[Shape]:

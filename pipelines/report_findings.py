@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -35,6 +35,14 @@ _DESCRIBED, _SCREENED = 160, 10
 _WRONG_SIDE = -2.5  # In log odds.
 _CLEAR_SHARE = 0.85  # Of all the odds, those of "none of these" included.
 _PLAIN_LESION = 10  # Odds at which an object is a lesion in its own right.
+
+
+class _Rival(NamedTuple):
+    """An object that a finding may mean: its odds against "none of these", and the model's first look at it."""
+
+    odds: float
+    seen: Finding
+    tissue: Tissue
 
 
 def measure_report(volumes: Sequence[Volume], text: str, measurer: Measurer) -> list[tuple[Volume, Finding]]:
@@ -110,18 +118,20 @@ def _place(
     diameters = np.unique(np.clip(max(mention.values) * np.array(_SCALES), 3, 200))
     blobs = find_blobs(volume, middle_lps, field_mm, diameters, tissues=_TISSUES_OF.get(mention.site, TISSUES))
     ranked = _rank(volume, blobs, mention, midline, measurer)
-    best, second, *rest = *(odds for odds, _ in ranked), 0, 0
+    best, second, *rest = *(rival.odds for rival in ranked), 0, 0
     others = second + sum(rest)
     if best <= max(1, 2 * others) or (second > _PLAIN_LESION and best < 20 * second):
         several = second > 1
         why = "several things on that image fit it" if several else "nothing on that image clearly fits it"
         return volume, _unplaced(mention, why)
-    winner = measurer.measure(volume, lps=ranked[0][1].point_lps, label=_label(mention))
+    winner = measurer.measure(volume, lps=ranked[0].seen.point_lps, label=_label(mention))
     if winner.status == "declined":
         return volume, _unplaced(mention, f"the best fit on that image cannot be measured ({winner.reason})")
     finding = with_reported(winner, mention, side=_side(winner.point_lps, midline))
     if best < _CLEAR_SHARE * (1 + best + others) or second > _PLAIN_LESION:
         finding = doubted(finding, "it is the best fit on that image, but not by far: check that it is the one meant")
+    elif ranked[0].tissue != "lung" and mention.site not in ("liver", "spleen", "aorta"):
+        finding = doubted(finding, "here bowel, vessels and muscle can look alike: check that it is the one meant")
     if len(fitting) > 1:
         finding = doubted(finding, "several volumes have that image number: check that this is the one meant")
     return volume, finding
@@ -129,8 +139,8 @@ def _place(
 
 def _rank(
     volume: Volume, blobs: Sequence[Blob], mention: Mention, midline: float | None, measurer: Measurer
-) -> list[tuple[float, Finding]]:
-    """Return the likeliest objects as the model first sees them, with their odds against "none of these"."""
+) -> list[_Rival]:
+    """Return the likeliest objects, the best first."""
     is_vessel = mention.site in ("aorta", "vessel")
     quoted_mm = float(np.mean(sorted(mention.values)[-2:]))
 
@@ -148,15 +158,14 @@ def _rank(
         if len(shortlist) < _SCREENED and apart and volume.contains(shape.centre_lps):
             shortlist.append(shape)
     looks = measurer.screen(volume, [shape.centre_lps for shape in shortlist]) if shortlist else []
-    ranked: list[tuple[float, Finding]] = []
-    for pair in sorted(zip(map(odds, shortlist, looks), looks, strict=True), key=lambda pair: -pair[0]):
-        if not any(is_same_lesion(pair[1], other) for _, other in ranked):
-            ranked.append(pair)
+    rivals = [_Rival(odds(shape, seen), seen, shape.blob.tissue) for shape, seen in zip(shortlist, looks, strict=True)]
+    ranked: list[_Rival] = []
+    for rival in sorted(rivals, key=lambda rival: -rival.odds):
+        if not any(is_same_lesion(rival.seen, other.seen) for other in ranked):
+            ranked.append(rival)
     # The report is taken to be wrong only where no plain lesion agrees with it.
-    agreeing = [
-        (o, seen) for o, seen in ranked if not on_wrong_side(seen.point_lps) and size_mismatch(mention, seen) <= 1
-    ]
-    return agreeing if agreeing and agreeing[0][0] > _PLAIN_LESION else ranked
+    agreeing = [r for r in ranked if not on_wrong_side(r.seen.point_lps) and size_mismatch(mention, r.seen) <= 1]
+    return agreeing if agreeing and agreeing[0].odds > _PLAIN_LESION else ranked
 
 
 def _midline_x(volume: Volume, middle_lps: np.ndarray, field_mm: float) -> float | None:

@@ -76,3 +76,12 @@ def test_measures_on_the_series_named(scan):
 def test_refuses_many_reports_in_one(scan):
     with pytest.raises(InputError, match="more than 200"):
         findings(scan, "9 mm. " * 201)
+
+
+def test_the_bundled_model_places_a_nodule_and_a_liver_lesion(measurer):
+    lesions = [Lesion((-85, 20, 15), 14, 11), Lesion((-80, -10, -110), 30, 24, hu=50)]
+    scan = make_phantom(lesions, z_range_mm=(-135, 40), size=384)
+    text = "A 14 mm nodule in the right lung (image 61). A 3.0 x 2.4 cm liver lesion (image 11)."
+    for lesion, (_, finding) in zip(lesions, measure_report([scan], text, measurer), strict=True):
+        assert np.linalg.norm(np.subtract(finding.point_lps, lesion.centre_lps)) < lesion.short_mm / 2
+        assert not finding.reported.disagreement
