@@ -23,7 +23,7 @@ from medvlm_num.grounding.looks import FOUND, NOTHING, Look, whole_prompt
 from medvlm_num.grounding.scoring import iou, parse_box
 from medvlm_num.memory import TO_ANSWER, memory_advice
 from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Reply
+from medvlm_num.prompt import Prompt, Reply
 from medvlm_num.sources import find_model
 from medvlm_num.text import join_numbers
 
@@ -98,7 +98,9 @@ class Grounder:
 
     def _ask(self, looks: Sequence[Look]) -> list[Reply]:
         views = self.model.settings.views
-        prompts = [look.prompt(look.crop(look.evidence.layers, look.size(views))) for look in looks]
+        return self._generate([look.prompt(look.crop(look.evidence.layers, look.size(views))) for look in looks])
+
+    def _generate(self, prompts: Sequence[Prompt]) -> list[Reply]:
         # The benchmark always has an answer, so doubt goes into a note and the likeliest box is still given.
         (nothing,) = self.model.backbone.answer_ids(NOTHING)
         return generate(self.model, prompts, max_tokens=32, max_numbers=4, never_open_with=nothing)

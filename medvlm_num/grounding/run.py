@@ -21,7 +21,7 @@ from medvlm_num.grounding.grounder import Grounded, Grounder
 from medvlm_num.grounding.questions import Question
 from medvlm_num.grounding.scoring import FORMAT, iou, parse_box, recorded, report
 from medvlm_num.grounding.sheet import draw_sheet
-from medvlm_num.positions import audit, draw_codes, draw_strides
+from medvlm_num.positions import Audit, audit, draw_codes, draw_strides
 
 JOURNAL, ANSWERS, SCORES, SHEET = "journal.jsonl", "answers.jsonl", "scores.json", "contact_sheet.png"
 
@@ -105,17 +105,22 @@ class GroundingRun:
         draw_strides(strides, self.folder / "strides.png")
         if isinstance(backbone := self.grounder.model.backbone, CompactBackbone):
             draw_codes(backbone.position_codes(), backbone.slice_tokens, self.folder / "position_codes.png")
-        sizes = [q.size or q.pictures()[q.image or 0].shape[1::-1] for q in questions]
-        truths = np.reshape([answer.truth for answer in scored], (-1, 2, 2)) / np.array(sizes)[:, None]
-        # Small targets are harder wherever they lie, so like is compared with like: by task and by octave of size.
-        octaves = np.log2(np.abs(truths[:, 1] - truths[:, 0]).prod(1) + 1e-6) // 2
-        rings = audit(
-            truths.sum(1) - 1,
-            [1 - iou(answer.box, answer.truth) for answer in scored],
-            attention=[np.nan if answer.attention is None else answer.attention for answer in answers],
-            groups=[f"{question.task} {octave}" for question, octave in zip(questions, octaves, strict=True)],
-        )
-        return {**report(scored), "audit": asdict(rings)}
+        return {**report(scored), "audit": asdict(audit_answers(questions, answers))}
+
+
+def audit_answers(questions: Sequence[Question], answers: Sequence[Grounded]) -> Audit:
+    """Compare 1 - IoU, and attention, by the truth's distance from its image's centre."""
+    sizes = [question.size or question.pictures()[question.image or 0].shape[1::-1] for question in questions]
+    truths = np.array([question.box for question in questions], float)
+    shares = truths.reshape(-1, 2, 2) / np.array(sizes)[:, None]
+    # Small targets are harder wherever they lie, so like is compared with like: by task and by octave of size.
+    octaves = np.log2(np.abs(shares[:, 1] - shares[:, 0]).prod(1) + 1e-6) // 2
+    return audit(
+        shares.sum(1) - 1,
+        [1 - iou(parse_box(answer.text), truth) for answer, truth in zip(answers, truths, strict=True)],
+        attention=[np.nan if answer.attention is None else answer.attention for answer in answers],
+        groups=[f"{question.task} {octave}" for question, octave in zip(questions, octaves, strict=True)],
+    )
 
 
 def _row(question: Question, answer: Grounded) -> dict[str, Any]:
