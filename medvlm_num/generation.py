@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 
@@ -11,7 +12,19 @@ from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt, Reply
 
 
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Keep cuDNN from rounding convolutions to TF32, which moves results by a tenth of a millimetre."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
+
+
 @memory_advice(TO_ANSWER)
+@_full_precision()
 @torch.inference_mode()
 def generate(
     model: NumberVLM,
@@ -67,12 +80,14 @@ def generate(
             embeddings = torch.cat([embeddings, new[:, None]], 1)
             positions = torch.cat([positions, positions[..., -1:] + 1], -1)
 
-    numbers, openings, focus = torch.stack(decoded, 1).cpu().numpy(), opening.cpu().numpy(), given.embedded.focus
+    # The next line's wait covers these copies too.
+    maps = [logits.sigmoid().to("cpu", non_blocking=True) for logits in given.embedded.focus or ()]
+    numbers, openings = torch.stack(decoded, 1).cpu().numpy(), opening.cpu().numpy()
     strides = given.strides.cpu()
     replies = []
     for row, answer in enumerate(answers):
         at = [index for index, token in enumerate(answer) if token == backbone.num_id]
         text, values = model.codec.read(backbone.answer_text(answer), numbers[row, at].astype(float))
-        seen = focus[row].sigmoid().cpu().numpy() if focus else None
+        seen = maps[row].numpy() if maps else None
         replies.append(Reply(text, values, openings[row], seen, strides.report(row, len(prompts[row].images))))
     return replies

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers import Cache, DynamicCache, LlamaModel
 
@@ -32,6 +33,13 @@ class Embedded:
     slice_index: Tensor
     focus: list[Tensor] | None = None
     extras: dict[str, Any] = field(default_factory=dict)
+
+
+def with_slices(embeddings: Tensor, is_slice: Tensor, tokens: Tensor) -> Tensor:
+    """Put slice tokens in their places, as `masked_scatter` does. Its backward pass would wait for the GPU."""
+    rank = (is_slice.flatten().cumsum(0) - 1).clamp(min=0)
+    spread = tokens.reshape(-1, embeddings.shape[-1]).index_select(0, rank).view_as(embeddings)
+    return torch.where(is_slice[..., None], spread, embeddings)
 
 
 class Backbone(nn.Module, ABC):

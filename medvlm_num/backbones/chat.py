@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -30,6 +31,7 @@ class Chat:
         self.tokenizer, self.template, self.num_id = tokenizer, template, num_id
         self.placeholder, self.image = placeholder, image
         self._frames: dict[int, str] = {}
+        self._pieces = lru_cache(maxsize=4096)(lambda text: tokenizer.encode(text, add_special_tokens=False))
         self._control = re.compile("|".join(map(re.escape, tokenizer.get_added_vocab())))
         answer = {"role": "assistant", "content": [{"type": "text", "text": _SLOT}]}
         _, between, closing = self._render(0, answer).split(_SLOT)
@@ -45,10 +47,7 @@ class Chat:
 
     def _encode(self, text: str) -> list[int]:
         # A number's token takes in the space before it, so that a number costs one step.
-        first, *rest = (
-            self.tokenizer.encode(piece, add_special_tokens=False) if piece else []
-            for piece in re.split(f" ?{re.escape(NUM)}", text)
-        )
+        first, *rest = map(self._pieces, re.split(f" ?{re.escape(NUM)}", text))
         return [*first, *(token for piece in rest for token in (self.num_id, *piece))]
 
     def _plain(self, text: str) -> str:

@@ -26,7 +26,7 @@ from transformers import (
 from transformers.utils import cached_file
 
 from dicom_tools import InputError
-from medvlm_num.backbones.base import CACHE_ARGUMENT, Backbone, Embedded
+from medvlm_num.backbones.base import CACHE_ARGUMENT, Backbone, Embedded, with_slices
 from medvlm_num.backbones.chat import Chat
 from medvlm_num.backbones.families import FAMILIES
 from medvlm_num.prompt import Prompt
@@ -157,7 +157,7 @@ class PretrainedBackbone(Backbone):
         extras: dict[str, Any] = {"patch": count % self.side**2, "decoder": {}}
         if slices := [image for prompt in prompts for image in prompt.images]:
             tokens, *deep = self.family.project(self.see(slices).float())
-            embeddings = _put(embeddings, is_slice, tokens)
+            embeddings = with_slices(embeddings, is_slice, tokens)
             if deep:
                 extras["decoder"] = {"visual_pos_masks": is_slice, "deepstack_visual_embeds": deep}
         return Embedded(embeddings, torch.where(is_slice, count // self.side**2, -1), None, extras)
@@ -204,13 +204,6 @@ class PretrainedBackbone(Backbone):
     def logits(self, hidden: Tensor) -> Tensor:
         number = (hidden * self.num_out).sum(-1, keepdim=True)
         return torch.cat([self.stock.lm_head(hidden).float(), number], -1)
-
-
-def _put(embeddings: Tensor, is_slice: Tensor, tokens: Tensor) -> Tensor:
-    """Do as `masked_scatter`, whose backward pass waits for the GPU."""
-    rank = (is_slice.flatten().cumsum(0) - 1).clamp(min=0)
-    spread = tokens.reshape(-1, embeddings.shape[-1]).index_select(0, rank).view_as(embeddings)
-    return torch.where(is_slice[..., None], spread, embeddings)
 
 
 def _load(source: str, revision: str | None, dtype: str) -> tuple[Any, Any, str | None, dict[str, Any]]:

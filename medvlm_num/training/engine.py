@@ -71,6 +71,7 @@ class NumberTrainer(SupervisedTrainer):
         max_epochs, epoch_length, batch_size: An epoch is `epoch_length` steps of `batch_size` examples in all.
         accumulation_steps: Each process works through its share of a step in this many parts, to save memory.
         activation_checkpointing: Saves more memory, for a second forward pass.
+        compile_layers: Run the decoder's layers through `torch.compile`. On a GPU, that repays a long run.
         validation: Examples whose mean loss is reported after each epoch, as `val_loss`.
         warm_up: The share of the steps over which the learning rate rises.
         num_workers: Processes that make examples.
@@ -91,6 +92,7 @@ class NumberTrainer(SupervisedTrainer):
         batch_size: int,
         accumulation_steps: int = 1,
         activation_checkpointing: bool = False,
+        compile_layers: bool = False,
         validation: Sequence[Prompt] = (),
         inferer: Inferer | None = None,
         warm_up: float = 0.02,
@@ -107,6 +109,8 @@ class NumberTrainer(SupervisedTrainer):
         self.validation = validation
         if activation_checkpointing:
             checkpoint_activations(network)
+        for layer in network.backbone.decoder.layers if compile_layers else ():  # type: ignore[union-attr]
+            layer.compile(dynamic=True)
         self.warm_up = warm_up
         self.model, self.batch_size, self.seed = network.to(device), batch_size, seed
         self.steps, self.state_path = max_epochs * epoch_length, Path(output_dir) / STATE_FILE

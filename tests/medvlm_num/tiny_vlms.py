@@ -99,7 +99,9 @@ def backbone_options(family, **options):
 
 
 def build(family, *, options=(), **settings):
-    described = Settings().updated({"backbone": backbone_options(family, **dict(options)), **settings})
+    # A low gain makes an untrained model's distributions smooth, so that rounding cannot move their quantiles far.
+    described = Settings().updated({"backbone": backbone_options(family, **dict(options)), "codec": {"gain": 0.1}})
+    described = described.updated(settings)
     torch.manual_seed(0)
     return NumberVLM(described).eval()
 

@@ -21,7 +21,7 @@ PLAIN = [Prompt(tiny.slices(2), "what is this?"), Prompt(tiny.slices(1, 1), "and
 def assert_same_replies(ours, theirs):
     assert [reply.text for reply in ours] == [reply.text for reply in theirs]
     for one, other in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(one.numbers, other.numbers, atol=0.02, rtol=0.01)
+        np.testing.assert_allclose(one.numbers, other.numbers, atol=0.02)
         np.testing.assert_allclose(one.opening, other.opening, atol=1e-4)
         assert one.strides["slices"] == pytest.approx(other.strides["slices"], rel=1e-3)
 

@@ -68,6 +68,7 @@ def torchrun(processes, folder, **environment):
 
 
 if __name__ == "__main__":
+    tiny.folder("smolvlm")  # Within a process group, transformers would save it for the first process only.
     running = trainer(sys.argv[1], device=join_processes(), accumulation_steps=2, activation_checkpointing=True)
     running.run()
     torch.save(outcome(running), Path(sys.argv[1]) / f"rank{running.rank}.pt")
