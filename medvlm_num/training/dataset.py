@@ -98,7 +98,7 @@ class RecordExamples(Dataset):
             self._sources += [
                 (0.24, partial(examples.synthetic, kind=form.LESION)),
                 (0.03, partial(examples.synthetic, kind=form.VESSEL)),
-                (0.14, partial(examples.nothing, beside=None)),
+                (0.2, partial(examples.nothing, beside=None)),
             ]
 
     def _add_structures(self, records: Sequence[Record]) -> None:
@@ -107,7 +107,7 @@ class RecordExamples(Dataset):
             item = Outlined(self._scan(record), record.read_mask(self._scan(record)), record.name)
             by_name[record.name].append((item, range(item.scan.shape[2]) if record.slices is None else record.slices))
         for labelled in by_name.values():
-            self._sources.append((0.13 / len(by_name), StructureExamples(labelled, self.settings.views).draw))
+            self._sources.append((0.17 / len(by_name), StructureExamples(labelled, self.settings.views).draw))
 
     def _conversation(self, record: Record) -> Prompt:
         answer, values = split_numbers(record.answer)

@@ -62,6 +62,10 @@ class Hosts:
         # Coarse scans lack real noise and fine anatomy, so they are drawn less often.
         weights = np.array([len(sites) ** 0.5 / max(scan.spacing_mm[0], 1) ** 2 for scan, sites in choices])
         scan, sites = choices[rng.choice(len(choices), p=weights / weights.sum())]
+        if rng.random() < 0.3:  # Hosts have thick slices, and thin ones must not be a sign of a real lesion.
+            scan = Volume(
+                scan.hu, scan.affine @ np.diag([1, 1, max(rng.uniform(0.15, 0.6), 0.5 / scan.spacing_mm[2]), 1])
+            )
         return scan, scan.to_lps(sites[rng.integers(len(sites))] + np.append(rng.uniform(-0.5, 0.5, 2), 0))
 
     def backdrop(self, rng: np.random.Generator, kind: str, like: View) -> np.ndarray | None:

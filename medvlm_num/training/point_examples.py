@@ -17,7 +17,7 @@ from medvlm_num.training.appearance import blurred, log_uniform, pixel_centres, 
 from medvlm_num.training.hosts import Hosts
 from medvlm_num.training.synthesis import Blob, paint, radial_shape
 from medvlm_num.training.targets import Outlined, covered, describe
-from medvlm_num.views import AIR_HU, View, nearest_slice
+from medvlm_num.views import AIR_HU, View
 
 Rng = np.random.Generator
 LESION_SITES = {"organ": 0.5, "fat": 0.17, "tissue": 0.11, "lung": 0.2, "phantom": 0.08}
@@ -107,14 +107,12 @@ class PointExamples:
         place = _pick(rng, EMPTY_SITES | {"phantom": 0.06})
         site = (beside and _beside_lesion(rng, beside)) or self.hosts.draw(rng, place, deep=place == "lung vessel")
         scan, click = site or _phantom(rng)
-        first = self.settings.first_field_mm
-        field_mm = rng.choice([first, first, first * WIDER, log_uniform(rng, self.settings.min_field_mm, 400)])
-        view = point_view(scan, click, self.settings, field_mm=field_mm * log_uniform(rng, 0.8, 1.25))
-        if field_mm < first:
-            view = View.around(scan, click, field_mm=field_mm, size=view.size, slices=rng.integers(3, 8))
-        if place != "lung vessel" and not beside and rng.random() < 0.2:
-            view = replace(view, ks=(nearest_slice(scan, scan.to_voxel(click)[2]),))
-        view = view.warped(random_warp(rng))
+        # The view is fitted to a lesion that is not there, since a closer look must be able to say so.
+        on_vessel = beside is not None or place == "lung vessel"
+        sizes = (35, 220) if rng.random() < 0.3 and not on_vessel else (3, 15) if rng.random() < 0.5 else (3, 45)
+        absent = Blob.draw(rng, scan, click, width_mm=log_uniform(rng, *sizes), shapes=())
+        absent = replace(absent, centre_lps=absent.centre_lps + click - absent.click(rng))
+        view, _ = self._view_of(rng, absent, click, 1.0, may_cut=not on_vessel)
         hu = rescanned(rng, view.sample(), view.field_mm / view.size, most_noise=40 if "lung" in place else 25)
         around = float(np.median(hu))
         level = _density(rng, around, faintest=20, tube=False, phantom=False)
@@ -125,15 +123,22 @@ class PointExamples:
         return _example(view, hu, click, 1.0, form.NOTHING, (), np.zeros_like(hu))
 
     def _view_of(
-        self, rng: Rng, target: Outlined | Blob, click: np.ndarray, zoom: float, *, tube: bool = False
+        self,
+        rng: Rng,
+        target: Outlined | Blob,
+        click: np.ndarray,
+        zoom: float,
+        *,
+        tube: bool = False,
+        may_cut: bool = True,
     ) -> tuple[View, list[int]]:
         """Return a view such as measuring takes, and the object's slices that it covers."""
         scan, settings = target.scan, self.settings
-        clicked, cut = round(scan.to_voxel(click)[2]), rng.random()
+        clicked, cut = round(scan.to_voxel(click)[2]), rng.random() if may_cut else 1
         below, above = (
             (0, 0) if cut < 0.12 else (1, 1) if cut < 0.2 else rng.integers(6, size=2) if cut < 0.28 else (999, 999)
         )
-        ks = [k for k in target.filled if clicked - below <= k <= clicked + above]
+        ks = [k for k in target.filled if clicked - below <= k <= clicked + above] or [clicked]
         extent = target.extent(
             [clicked] if tube or (isinstance(target, Outlined) and target.kind == form.VESSEL) else ks
         )
@@ -152,7 +157,8 @@ class PointExamples:
             view = lesion_view(scan, replace(guess, width_mm=width_mm), replace(settings, min_field_mm=0))
         else:
             field_mm = settings.first_field_mm * log_uniform(rng, 0.85, 1.2)
-            while field_mm < extent.width_mm * zoom * rng.uniform(0.6, 2) or (field_mm < 100 and rng.random() < 0.06):
+            wander = 0.03 if isinstance(target, Outlined) else 0.15  # A wide look may find the object small.
+            while field_mm < extent.width_mm * zoom * rng.uniform(0.6, 2) or (field_mm < 200 and rng.random() < wander):
                 field_mm *= WIDER
             view = point_view(scan, click, settings, field_mm=field_mm)
         shown = tuple(k for k in view.ks if clicked - below <= k <= clicked + above)

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from dicom_tools import Volume
 from medvlm_num.measuring import form
-from medvlm_num.measuring.looks import structure_view, whole_view
+from medvlm_num.measuring.looks import Extent, structure_view, whole_view
 from medvlm_num.prompt import Prompt
 from medvlm_num.settings import ViewSettings
 from medvlm_num.training.appearance import furnished, log_uniform, random_warp, rescanned
@@ -26,13 +27,14 @@ class StructureExamples:
 
     def draw(self, rng: np.random.Generator) -> Prompt:
         """Return an example. The field is random and off centre, since scans may be cropped to the body."""
-        pool = self.present if self.present and (rng.random() < 0.8 or not self.absent) else self.absent
+        pool = self.present if self.present and (rng.random() < 0.75 or not self.absent) else self.absent
         weights = np.sqrt([len(ks) for _, ks in pool])
         item, ks = pool[rng.choice(len(pool), p=weights / weights.sum())]
         k, zoom = int(rng.choice(ks)), log_uniform(rng, 0.8, 1.25)
         found = pool is self.present
-        if found and rng.random() < 0.5:
-            view, scale = structure_view(item.scan, item.extent([k]), self.settings), log_uniform(rng, 0.88, 1.25)
+        if self.present and rng.random() < 0.5:
+            extent = item.extent([k]) if found else self._where_it_would_be(rng, item.scan, k)
+            view, scale = structure_view(item.scan, extent, self.settings), log_uniform(rng, 0.88, 1.25)
         else:
             view, scale = whole_view(item.scan, k, self.settings), log_uniform(rng, 0.92, 1.55)
         view = replace(view, centre_lps=view.to_lps(50 + rng.normal(0, 3.5, 2) * scale**2, k))
@@ -49,3 +51,10 @@ class StructureExamples:
             return replace(prompt, answer=form.NOTHING, target_map=mask)
         values = describe(view, {k: item.contours_lps(k)})
         return replace(prompt, answer=form.answer_for(item.kind), answer_values=values, target_map=mask)
+
+    def _where_it_would_be(self, rng: np.random.Generator, scan: Volume, k: int) -> Extent:
+        """Borrow the structure's extent from another slice, since a closer look must be able to find nothing too."""
+        other, ks = self.present[rng.integers(len(self.present))]
+        extent = other.extent([int(rng.choice(ks))])
+        offset_mm = extent.centre_lps - other.scan.to_lps(np.array(other.scan.shape) / 2)
+        return Extent(scan.to_lps(np.array(scan.shape) / 2) + offset_mm * (1, 1, 0), extent.width_mm, k, k, k)
