@@ -128,12 +128,13 @@ def make_pair(
 
 def score_pairs(data: Path, split: str, share: float, measurer: Measurer) -> None:
     print(
-        "| Site | Lesions | Measured at first | Found again | Wrong object | Called gone | Error of the change "
-        "| Interval holds it | Gone lesions: gone, not found, found | CPU seconds a pair |"
+        "| Site | Lesions | Measured at first | Found again | Wrong object | Called gone | Mean error of the change "
+        "| The same where neither needs review | Interval holds it | Gone lesions: gone, not found, found "
+        "| CPU seconds a pair |"
     )
-    print("|---|---|---|---|---|---|---|---|---|---|")
+    print("|---|---|---|---|---|---|---|---|---|---|---|")
     for seed, (site, pairs) in enumerate(PAIRS.items()):
-        random, counts, errors, seconds = np.random.default_rng(seed), Counter[str](), [], []
+        random, counts, errors, sound, seconds = np.random.default_rng(seed), Counter[str](), [], [], []
         pairs = max(round(pairs * share), 1)
         nodules = cycle(read_nodules(data, split, pairs * (LESIONS_PER_PAIR + 1), random))
         for scan, _ in zip(cycle(read_scans(data, site, split)), range(pairs)):
@@ -156,12 +157,14 @@ def score_pairs(data: Path, split: str, share: float, measurer: Measurer) -> Non
                 counts[outcome if not change or is_at(finding, place) else "wrong"] += 1
                 if change and is_at(finding, place):
                     errors.append(abs(change.value - truth))
+                    sound.append(prior.status == finding.status == "measured")
                     counts["held"] += change.low <= truth <= change.high
         gone = ", ".join(str(counts[f"gone: {outcome}"]) for outcome in ("gone", "not found", "found"))
         print(
             f"| {site} | {counts['lesions']} | {counts['followed']} "
             f"| {counts['found']} ({counts['found'] / max(counts['followed'], 1):.0%}) | {counts['wrong']} "
-            f"| {counts['gone']} | {np.mean(errors):.2f} mm | {counts['held'] / max(len(errors), 1):.0%} | {gone} "
+            f"| {counts['gone']} | {np.mean(errors):.2f} mm | {np.mean(errors, where=sound):.2f} mm ({sum(sound)}) "
+            f"| {counts['held'] / max(len(errors), 1):.0%} | {gone} "
             f"| {np.mean(seconds):.1f} |",
             flush=True,
         )

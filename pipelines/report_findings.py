@@ -34,6 +34,7 @@ _SCALES = (0.4, 0.55, 0.8, 1.15, 1.7)  # Of the quoted size, which may be wrong.
 _DESCRIBED, _SCREENED = 160, 10
 _WRONG_SIDE = -2.5  # In log odds.
 _CLEAR_SHARE = 0.85  # Of all the odds, those of "none of these" included.
+_FAR_OFF = 1.5  # Size tolerances. Only a clear winner may contradict the report by more.
 _PLAIN_LESION = 10  # Odds at which an object is a lesion in its own right.
 
 
@@ -129,6 +130,8 @@ def _place(
         return volume, _unplaced(mention, f"the best fit on that image cannot be measured ({winner.reason})")
     finding = with_reported(winner, mention, side=_side(winner.point_lps, midline))
     if best < _CLEAR_SHARE * (1 + best + others) or second > _PLAIN_LESION:
+        if size_mismatch(mention, winner) > _FAR_OFF:
+            return volume, _unplaced(mention, "nothing on that image clearly fits it")
         finding = doubted(finding, "it is the best fit on that image, but not by far: check that it is the one meant")
     elif ranked[0].tissue != "lung" and mention.site not in ("liver", "spleen", "aorta"):
         finding = doubted(finding, "here bowel, vessels and muscle can look alike: check that it is the one meant")

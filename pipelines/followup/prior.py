@@ -98,8 +98,8 @@ def _from_points(path: Path, measurer: Measurer) -> tuple[Volume, list[Finding]]
     volume = read_volume(path.parent / folder, series=series or None)
     findings = []
     for row in table:
-        point = [row.number(axis, unit="mm") for axis in "xyz"]
-        if None in point or not volume.contains(point):  # type: ignore[arg-type]
+        point = [mm for axis in "xyz" if (mm := row.number(axis, unit="mm")) is not None]
+        if len(point) < 3 or not volume.contains(point):
             raise row.error("x, y or z", "it is empty, or the point is outside the scan")
         finding = measurer.measure(volume, lps=point, label=row["label"])
         findings.append(replace(finding, tracking_id=row["label"]))

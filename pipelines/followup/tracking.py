@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
@@ -154,7 +155,14 @@ def _search(later: Volume, match: Match, size_mm: float, kind: str, measurer: Me
     rough = sorted(measurer.screen(later, points), key=worth, reverse=True)[:_MEASURED]
     points = [match.point_lps, *(np.array(finding.point_lps) for finding in rough if worth(finding))]
     findings = [f for f in measurer.measure_many(later, points) if f.status != "declined" and worth(f)]
-    return max(findings, key=lambda finding: worth(finding) * (1 + (finding.status == "measured")), default=None)
+    if not findings:
+        return None
+    # Several points may lie in one lesion. The middle one of their results is safe from one stray border.
+    best = max(findings, key=worth)
+    same = [finding for finding in findings if finding is best or is_same_lesion(finding, best)]
+    same = [finding for finding in same if finding.status == "measured"] or same
+    sizes = [finding.long_axis.value if finding.long_axis else 0 for finding in same]
+    return same[sizes.index(statistics.median_low(sizes))]
 
 
 def _share_left(earlier: Volume, later: Volume, prior: Finding, match: Match) -> float:

@@ -84,3 +84,10 @@ def test_refuses_two_patients_and_swapped_dates(then, now, message):
     with pytest.raises(InputError, match=message) as error:
         follow_up(second, first, [], MEASURER)
     assert "secret" not in str(error.value)
+
+
+def test_a_twofold_change_and_a_merger_need_review(earlier, later):
+    volume, (grows, *_) = earlier
+    small = replace(grows, long_axis=replace(grows.long_axis, value=6))
+    assert "twofold" in follow_up(later, volume, [small], MEASURER)[0].reason
+    assert all("merged" in finding.reason for finding in follow_up(later, volume, [grows, grows], MEASURER))
