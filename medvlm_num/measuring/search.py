@@ -64,7 +64,7 @@ def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *
         else:
             outcomes.append(Outcome(replace(reading, confidence=min(reading.confidence, WORTH_A_CLOSER_LOOK)), True))
         # A doubtful speck may be the grain inside a mass that only a wider look shows.
-        if widest or outcomes[-1].reading.confidence > SURE:
+        if widest or outcomes[-1].reading.confidence > SURE or not (seen or _in_tissue(volume, point_lps)):
             return max(outcomes, key=lambda outcome: outcome.reading.confidence)
         field_mm, at_least_mm = field_mm * looks.WIDER, 0.0 if seen and reading.overflows else field_mm / 2
 
@@ -100,6 +100,11 @@ def find_structure(volume: Volume, k: int, name: str, settings: ViewSettings) ->
         if reading.numbers and not reading.overflows:
             return Outcome(reading, settled=True)
     return Outcome(reading, settled=False)
+
+
+def _in_tissue(volume: Volume, point_lps: np.ndarray) -> bool:
+    """Tell whether a point could lie deep in a mass, as one in air, lung or fat cannot."""
+    return bool(np.median(View.around(volume, point_lps, field_mm=12, size=6).sample()) > -30)
 
 
 def _worth_following(reading: Reading) -> bool:

@@ -22,7 +22,7 @@ from medvlm_num.views import AIR_HU, View
 Rng = np.random.Generator
 LESION_SITES = {"organ": 0.5, "fat": 0.17, "tissue": 0.11, "lung": 0.2, "phantom": 0.08}
 VESSEL_SITES = {"fat": 0.5, "tissue": 0.42, "phantom": 0.08}
-EMPTY_SITES = {"organ": 0.3, "lung": 0.13, "lung vessel": 0.14, "fat": 0.13, "tissue": 0.14, "air": 0.07, "bone": 0.03}
+EMPTY_SITES = {"organ": 0.5, "lung": 0.13, "lung vessel": 0.14, "fat": 0.13, "tissue": 0.14, "air": 0.07, "bone": 0.03}
 _PHANTOM_HU = (-1000, -1000, -850, -800, -100, 0, 40, 60, 100)
 
 
@@ -91,7 +91,9 @@ class PointExamples:
         local = hu[len(hu) // 2][distance_mm <= max(0.75 * width_mm, np.sort(distance_mm, axis=None)[12])]
         around = float(np.median(local))
         spread = min(1.5 * float(np.median(np.abs(local - around))), 30)
-        level = _density(rng, around, faintest=max(13, spread * (0.6 + 6 / width_mm)), tube=tube, phantom=phantom)
+        # Anything fainter could not be told from the grain of the noise, and would teach the model to measure that.
+        faintest = max(13 + 40 / width_mm, spread * (0.6 + 11 / width_mm))
+        level = _density(rng, around, faintest=faintest, tube=tube, phantom=phantom, solid=width_mm > 45)
         hu = self._with_neighbour(rng, hu, view, centre, clearance_mm=blob.radii_mm.max(), level=level, around=around)
         hu, mask = paint(rng, hu, view, blob, level=level, contrast=level - around, plain=tube or phantom)
         if tube and len(view.ks) == 1 and level < 150:  # On one slice, only contrast agent marks a vessel.
@@ -109,7 +111,8 @@ class PointExamples:
         scan, click = site or _phantom(rng)
         # The view is fitted to a lesion that is not there, since a closer look must be able to say so.
         on_vessel = beside is not None or place == "lung vessel"
-        sizes = (35, 220) if rng.random() < 0.3 and not on_vessel else (3, 15) if rng.random() < 0.5 else (3, 45)
+        large = not on_vessel and rng.random() < (0.55 if place == "organ" else 0.15)  # An organ is no mass.
+        sizes = (45, 240) if large else (3, 15) if rng.random() < 0.5 else (3, 45)
         absent = Blob.draw(rng, scan, click, width_mm=log_uniform(rng, *sizes), shapes=())
         absent = replace(absent, centre_lps=absent.centre_lps + click - absent.click(rng))
         view, _ = self._view_of(rng, absent, click, 1.0, may_cut=not on_vessel)
@@ -215,14 +218,14 @@ def _phantom(rng: Rng) -> tuple[Volume, np.ndarray]:
     return scan, scan.to_lps(np.array(_PHANTOM_SHAPE) // 2)
 
 
-def _density(rng: Rng, around: float, *, faintest: float, tube: bool, phantom: bool) -> float:
+def _density(rng: Rng, around: float, *, faintest: float, tube: bool, phantom: bool, solid: bool = False) -> float:
     """Draw a density that stands out from `around` by at least `faintest`."""
     if tube:
         level = rng.uniform(130, 480) if rng.random() < 0.7 else rng.uniform(30, 130)
     elif phantom and rng.random() < 0.4:
         level = rng.uniform(-100, 500)
     elif around < -400:
-        level = rng.uniform(-40, 90) if rng.random() < 0.6 else around + log_uniform(rng, 90, 450)
+        level = rng.uniform(-40, 90) if solid or rng.random() < 0.6 else around + log_uniform(rng, 90, 450)
     elif around < 10:
         level = rng.uniform(10, 120)
     else:
