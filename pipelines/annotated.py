@@ -81,12 +81,12 @@ def _marks(file: AnyFile, volume: Volume) -> Iterator[_Mark]:
         except WrongVolume as error:
             yield _Mark(kind, problem=str(error))
         else:
-            yield from map(_region_mark, filter(is_lesion, regions))
+            yield from map(_region_mark, filter(names_a_lesion, regions))
     else:
         raise InputError(f"{as_file(file).name} is not an SR, SEG or RTSTRUCT")
 
 
-def is_lesion(region: Region) -> bool:
+def names_a_lesion(region: Region) -> bool:
     words = f"{region.label} {region.kind} {region.category}".lower()
     return bool(_LESION.search(words)) and not _NOT_THE_LESION.search(words) and region.kind != "ORGAN"
 

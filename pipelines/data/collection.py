@@ -22,7 +22,7 @@ from dicom_tools.annotations import Region
 from dicom_tools.annotations.rtstruct import fill_polygons
 from dicom_tools.mask_geometry import measure_mask
 from medvlm_num.records import Record
-from pipelines.annotated import is_lesion
+from pipelines.annotated import names_a_lesion
 
 MIN_LESION_MM = 3.0
 _SPECKS = f"specks under {MIN_LESION_MM:g} mm"
@@ -140,7 +140,10 @@ class Collection:
         structures = defaultdict(list)
         for region in regions:
             label = self.choices.name if _DEFAULT_LABEL.fullmatch(plain_name(region.label)) else region.label
-            name, is_lesion = plain_name(label), kind == "lesion" if kind else is_lesion(replace(region, label=label))
+            name, is_lesion = (
+                plain_name(label),
+                kind == "lesion" if kind else names_a_lesion(replace(region, label=label)),
+            )
             self.names_seen |= {name} - {""}
             if self.choices.only and name not in map(plain_name, self.choices.only):
                 continue
