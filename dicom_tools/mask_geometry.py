@@ -33,7 +33,7 @@ def length(ends: np.ndarray) -> float:
 def long_axis(contours: Sequence[np.ndarray]) -> np.ndarray:
     """Return the two contour points that lie farthest apart, as [2, 2]."""
     points = np.concatenate(contours)
-    hull = points[cv2.convexHull(points.astype(np.float32), returnPoints=False).ravel()]
+    hull = points[cv2.convexHull(points.astype(np.float32), returnPoints=False).ravel().astype(int)]
     squared = ((hull[:, None] - hull) ** 2).sum(-1)
     return hull[list(divmod(int(squared.argmax()), len(hull)))]
 
@@ -77,11 +77,11 @@ def measure_mask(mask: np.ndarray, affine: ArrayLike) -> MaskGeometry:
         InputError: If the mask is empty.
     """
     grid = Volume(np.asarray(mask) > 0, affine).axial()
-    filled = np.flatnonzero(grid.hu.any((0, 1)))
-    if not len(filled):
+    filled = np.flatnonzero(grid.hu.any((0, 1))).tolist()
+    if not filled:
         raise InputError("the mask is empty")
     to_mm = np.linalg.qr(grid.affine[:3, :2])[1].T  # Pixel indices to orthonormal millimetres in the slice's plane.
-    contours = {int(k): [contour @ to_mm for contour in outlines(grid.slice(k))] for k in filled}
+    contours = {k: [contour @ to_mm for contour in outlines(grid.slice(k))] for k in filled}
     axes = {k: long_axis(contour) for k, contour in contours.items()}
     key = max(axes, key=lambda k: (round(length(axes[k]), 6), grid.slice(k).sum()))
     long_ends = axes[key]

@@ -61,7 +61,8 @@ class CompactBackbone(Backbone):
                 num_hidden_layers=layers,
                 num_attention_heads=heads,
                 initializer_range=0.05,
-                attn_implementation="eager",  # At these lengths it trains faster than the fused kernel.
+                # At these lengths it trains faster than the fused kernel.
+                attn_implementation="eager",  # type: ignore[call-arg]
             )
         )
         nn.init.normal_(self.decoder.embed_tokens.weight, std=0.5)

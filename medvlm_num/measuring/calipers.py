@@ -107,5 +107,5 @@ class Calipers:
         corners = np.concatenate([self.view.to_lps(list(product(*self.reading.box.T)), k) for k in faces])
         spread = [np.mean([numbers[axis + end][2] - numbers[axis + end][1] for end in "01"]) / 2 for axis in "xyz"]
         units_mm = np.array([self.view.field_mm / UNITS] * 2 + [self.view.step_mm / SLICE_UNITS])
-        margin = self.calibration.get("box", 1.0) * (spread * units_mm + MIN_MARGIN * extent.width_mm)
+        margin = self.calibration.get("box", 1.0) * (np.array(spread) * units_mm + MIN_MARGIN * extent.width_mm)
         return Box(as_point(corners.min(0)), as_point(corners.max(0)), as_point(margin))

@@ -105,7 +105,7 @@ def _read(view: View, replies: Sequence[Reply], nothing: int) -> Reading:
             answers.append(numbers | {"angle": numbers["angle"] * sx * sy})
         if reply.focus is not None:
             maps.append(reply.focus[:, ::sy, ::sx])
-    mean = {name: sum(answer[name] for answer in answers) / len(answers) for name in form.FIELDS} if answers else {}
+    mean = {name: np.mean([answer[name] for answer in answers], axis=0) for name in form.FIELDS} if answers else {}
     if answers:  # An angle and a slice are choices, not amounts: their mean may fit neither mirror image.
         mean |= {name: answers[0][name] for name in ("angle", "key")}
     return Reading(view, is_vessel, confidence, mean, np.mean(maps, axis=0) if maps else None, replies[0].strides)

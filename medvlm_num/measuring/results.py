@@ -38,7 +38,7 @@ def checked_finding(outcome: Outcome, point_lps: np.ndarray, settings: Settings)
     rough = rough_finding(outcome, point_lps, settings)
     if rough.status == "declined":
         return rough
-    status, reason = "declined", _NOTHING_THERE
+    status, reason = verdict([("declined", _NOTHING_THERE)])
     if outcome.reading.confidence >= DECLINE_BELOW:
         calipers = Calipers(outcome.reading, {})
         general = objections_to_any(outcome, calipers, rough.measurements, settings, tolerance=LESION_TOLERANCE)

@@ -38,7 +38,7 @@ class Muon(torch.optim.AdamW):
         self.add_param_group({"params": matrices, "weight_decay": weight_decay, "momentum": momentum})
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         """Update the matrices, then leave the rest to AdamW."""
         group, by_shape = self.param_groups[1], defaultdict(list)
         for p in group["params"]:

@@ -58,7 +58,7 @@ class Blob:
         aspect = 1 + rng.exponential(0.04 if tube else 0.22)
         radii = 1 / np.hypot(np.cos(ANGLES), min(aspect, 2.5) * np.sin(ANGLES))
         if shapes and not tube and rng.random() < 0.75:
-            radii = radii * np.roll(shapes[rng.integers(len(shapes))], rng.integers(RAYS)) ** rng.uniform(0.2, 1)
+            radii = radii * np.roll(shapes[int(rng.integers(len(shapes)))], rng.integers(RAYS)) ** rng.uniform(0.2, 1)
         radii = np.roll(radii, rng.integers(RAYS)) * width_mm / (radii + np.roll(radii, RAYS // 2)).max()
         lean = sum(rng.normal(0, 0.12 / n) * np.cos(n * ANGLES + rng.uniform(0, 7)) for n in (1, 2, 3))
         depth = 30 * width_mm if tube else max(radii.mean() * log_uniform(rng, 0.7, 1.5), 0.45 * scan.spacing_mm[2])

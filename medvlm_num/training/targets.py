@@ -73,7 +73,7 @@ class Outlined:
         kept = [2 * areas[group].sum() >= min(len(group) * areas[group].max(), areas.sum()) for group in groups]
         hu = np.stack([self.scan.slices(group).mean(2, dtype=np.float32) for group in groups], -1)
         affine = self.scan.affine @ np.diag([1, 1, factor, 1])
-        return Outlined(Volume(hu, affine), Volume(self.mask.slices(widest) * np.uint8(kept), affine), self.kind)
+        return Outlined(Volume(hu, affine), Volume(self.mask.slices(widest) * np.array(kept), affine), self.kind)
 
 
 def covered(view: View, ks: Sequence[int]) -> list[int]:
