@@ -242,7 +242,7 @@ def _beside(mask: np.ndarray) -> np.ndarray:
 def _beside_lesion(rng: Rng, lesion: Outlined) -> tuple[Volume, np.ndarray] | None:
     """Return a point 4 mm or more clear of a lesion: in lung or fat, or on a small vessel in the lung."""
     scan, k = lesion.scan, int(rng.choice(lesion.filled))
-    clear_mm = cv2.distanceTransform((~lesion.mask.hu.any(2)).astype(np.uint8), cv2.DIST_L2, 3) * scan.spacing_mm[0]
+    clear_mm = cv2.distanceTransform(np.array(~lesion.mask.hu.any(2), np.uint8), cv2.DIST_L2, 3) * scan.spacing_mm[0]
     hu = np.ascontiguousarray(scan.slice(k), np.float32)
     in_lung = cv2.GaussianBlur(hu, (0, 0), 4 / scan.spacing_mm[0]) < -550
     on_vessel = scan.shape[2] >= 3 and rng.random() < 0.5
