@@ -80,9 +80,11 @@ def _from_results(results: Sequence[StudyResult], before: Series | None) -> tupl
             f"the earlier results hold {len(results) or 'no'} studies with lesions to follow: one is needed"
         )
     (result,) = results
-    if not Path(result.study.path).exists():
+    stored = Path(result.study.path)
+    place = next((archive for archive in stored.parents if archive.is_file()), stored)  # It may lie in a zip.
+    if not place.exists():
         raise InputError("the earlier study's images are no longer where they were measured: put them back")
-    study = _one_study([s for s in find_studies(result.study.path) if s.identity.study_uid == result.study.uid])
+    study = _one_study([s for s in find_studies(place) if s.identity.study_uid == result.study.uid])
     counts = Counter(finding.image.series_uid for finding in result.lesions if finding.image)
     series = counts.most_common(1)[0][0] if counts else ""
     volume = study.read(series if series and len(study.matching(series)) == 1 else None)

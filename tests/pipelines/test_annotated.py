@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import highdicom as hd
@@ -114,3 +115,10 @@ def test_earlier_lesions_from_points_and_from_results(study, tmp_path):
     assert read_prior(tmp_path / "out", MEASURER, before=later)[1] == [replace(truth, label="b")]
     with pytest.raises(InputError, match="3 studies"):
         read_prior(tmp_path / "out", MEASURER)
+
+    archive = shutil.make_archive(str(tmp_path / "zipped"), "zip", folder.parent, folder.name)
+    with ResultFolder(tmp_path / "of_zip") as out:
+        study_id = StudyId("a", f"{archive}/{folder.name}", volume.series.study_uid)
+        out.save(StudyResult(study_id, "measured", entries=(Entry(("point",), truth),)), {})
+        out.set_study_keys(["a"])
+    assert read_prior(tmp_path / "of_zip", MEASURER)[0].shape == volume.shape
