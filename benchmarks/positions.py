@@ -123,7 +123,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
     if args.volumes:
-        grounding(args.volumes, *((2, 1) if args.quick else (250, 50)))
+        grounding(args.volumes, *((2, 1) if args.quick else (200, 30)))
     if args.records:
         measuring(args.records, *((2, 2) if args.quick else (300, 150)))
 

@@ -28,7 +28,7 @@ from medvlm_num.sources import find_model
 from medvlm_num.text import join_numbers
 
 BUNDLED = "medseq_grounding"
-LOOKS = 3
+LOOKS = 4
 FORMAT_INSTRUCTION = " Answer with the box in pixels as (x1,y1),(x2,y2)."
 
 Asked = tuple[Sequence[np.ndarray], str]
@@ -139,7 +139,7 @@ def _conclusion(steps: Sequence[tuple[Look, Reply]], known: dict[str, int]) -> G
     look, reply, box = answered[-1]
     if steps[0][1].opening[known[FOUND]] < 0.5:
         notes.append("the model doubts that the target is there")
-    if len(answered) < LOOKS or iou(answered[-2:][0][2], box) < 0.7:
+    if len(answered) < LOOKS or iou(answered[-2][2], box) < 0.7:
         notes.append("the looks disagree")
     attention = None
     if reply.focus is not None:
