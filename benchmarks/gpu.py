@@ -151,9 +151,8 @@ def inference(source: str, batches: Sequence[int], steps: int) -> None:
         with scripted(model, prompts[0].answer):
             ours = seconds(lambda prompts=prompts: generate(model, prompts), steps)
         print(f"| {batch} | {batch / theirs:.1f} | {batch / ours:.1f} | {theirs / ours:.1f} |")
-    print(
-        f"\nAn answer takes {tokens} steps in digits, and {len(model.backbone.answer_ids(prompts[0].answer)) + 1} in RNED."
-    )
+    fewer = len(model.backbone.answer_ids(prompts[0].answer)) + 1
+    print(f"\nAn answer takes {tokens} steps in digits, and {fewer} in RNED.")
 
 
 def agreement(data: Path) -> None:

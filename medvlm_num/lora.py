@@ -15,7 +15,7 @@ _STOCK = "backbone.stock."
 
 
 def add_lora(
-    model: NumberVLM, *, rank: int = 16, alpha: float | None = None, targets: Sequence[str] | None = None
+    model: NumberVLM, *, rank: int = 16, alpha: int | None = None, targets: Sequence[str] | None = None
 ) -> NumberVLM:
     """Freeze the decoder, and the compact model's encoder, and adapt their layers. The rest trains as before.
 

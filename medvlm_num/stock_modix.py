@@ -49,6 +49,7 @@ class AppliedModix:
         self._ids: Tensor | None = None
         self._labels: Tensor | None = None
         self._strides: Strides | None = None
+        self._shift = torch.zeros(())
         self._generating = self._prompt_seen = False
         self._hooks = [
             model.register_forward_pre_hook(self._note_tokens, with_kwargs=True),

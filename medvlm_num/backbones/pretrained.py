@@ -213,9 +213,8 @@ def _load(source: str, revision: str | None, dtype: str) -> tuple[Any, Any, str 
         config = AutoConfig.from_pretrained(source, **options)
         if config.model_type not in FAMILIES:
             raise InputError(f"{source} is a {config.model_type} model: expected one of {', '.join(FAMILIES)}")
-        model, loaded = AutoModelForImageTextToText.from_pretrained(
-            source, dtype=dtype, attn_implementation="sdpa", output_loading_info=True, **options
-        )
+        load: Any = AutoModelForImageTextToText.from_pretrained
+        model, loaded = load(source, dtype=dtype, attn_implementation="sdpa", output_loading_info=True, **options)
         if missing := loaded["missing_keys"]:  # transformers would fill them with random numbers.
             raise InputError(f"{source} lacks weights, such as {min(missing)}")
         tokenizer = AutoTokenizer.from_pretrained(source, **options)

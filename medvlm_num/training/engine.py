@@ -78,6 +78,8 @@ class NumberTrainer(SupervisedTrainer):
         handlers: Further MONAI handlers.
     """
 
+    inferer: Any  # MONAI types it for tensors, and this one is given prompts.
+
     @memory_advice(TO_TRAIN)
     def __init__(
         self,
@@ -125,7 +127,7 @@ class NumberTrainer(SupervisedTrainer):
             train_data_loader=DataLoader(
                 dataset, batch_sampler=self._batches(), collate_fn=list, num_workers=num_workers
             ),
-            network=DistributedDataParallel(network, broadcast_buffers=False) if in_group else network,
+            network=DistributedDataParallel(network) if in_group else network,
             optimizer=optimizer,
             loss_function=lambda output, _: output["loss"],
             inferer=inferer or LossInferer(),
