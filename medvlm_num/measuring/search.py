@@ -16,6 +16,7 @@ from medvlm_num.views import View, nearest_slice
 
 WORTH_A_CLOSER_LOOK, SURE = 0.1, 0.9
 MAX_FITTED_LOOKS = 4
+SPECK_MM = 7.0
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,17 @@ def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *
         widest = field_mm * looks.WIDER > looks.MAX_FIELD_MM or field_mm > 1.5 * scan_mm
         # A wide look cannot overrule a close one about something that the close one had wholly in view.
         seen = _worth_following(reading) and reading.extent.width_mm > at_least_mm
+        outcome = Outcome(replace(reading, confidence=min(reading.confidence, WORTH_A_CLOSER_LOOK)), settled=True)
         if seen and (widest or not reading.overflows):
-            outcomes.append((yield from _close_in(reading, point_lps, settings)))
-        else:
-            outcomes.append(Outcome(replace(reading, confidence=min(reading.confidence, WORTH_A_CLOSER_LOOK)), True))
-        # A doubtful speck may be the grain inside a mass that only a wider look shows.
-        if widest or outcomes[-1].reading.confidence > SURE or not (seen or _in_tissue(volume, point_lps)):
+            fitted = yield from _close_in(reading, point_lps, settings)
+            # From afar a whole organ can pass for a mass, so what the close look missed must be certain.
+            outcome = fitted if not at_least_mm or fitted.reading.confidence > SURE else outcome
+        outcomes.append(outcome)
+        sure = [outcome for outcome in outcomes if outcome.reading.confidence > SURE]
+        if sure and sure[-1].reading.extent.width_mm > SPECK_MM:
+            return replace(sure[-1], settled=sure[-1].settled and len(sure) == 1)
+        # In soft tissue, a speck or nothing at all may be the grain inside a mass that only a wider look shows.
+        if widest or not (_in_tissue(volume, point_lps) or (seen and not sure)):
             return max(outcomes, key=lambda outcome: outcome.reading.confidence)
         field_mm, at_least_mm = field_mm * looks.WIDER, 0.0 if seen and reading.overflows else field_mm / 2
 
@@ -79,7 +85,7 @@ def _close_in(reading: Reading, point_lps: np.ndarray, settings: ViewSettings) -
             view = replace(view, ks=(clicked,))
         reading = yield view, point_lps, settings.mirrors
         if not _worth_following(reading):
-            return Outcome(reading, settled=True)
+            return Outcome(reading if reading.numbers else replace(reading, confidence=0.0), settled=True)
         if reading.is_vessel and not is_vessel:
             is_vessel = True
             continue

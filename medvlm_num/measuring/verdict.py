@@ -13,7 +13,7 @@ from medvlm_num.measuring.scan_edge import edge_contact_mm
 from medvlm_num.measuring.search import Outcome
 from medvlm_num.settings import Settings
 
-DECLINE_BELOW, REVIEW_BELOW = 0.35, 0.75  # The model's confidence that there is something to measure.
+DECLINE_BELOW, REVIEW_BELOW = 0.5, 0.85  # The model's confidence that there is something to measure.
 SIZES_MM = (3.0, 200.0)
 MAX_SLICE_MM = 8.0
 CUT_SHARE = 0.2  # An outline that runs along the scan's edge for this share of its width is cut by it.

@@ -16,7 +16,7 @@ def test_the_bundled_model_finds_the_phantoms_true_sizes(tmp_path, capsys):
     assert all((tmp_path / row["picture"]).is_file() for row in rows)
 
     comparisons = list(compare(tmp_path))
-    assert [row.status for row in comparisons if row.truth_mm is None] in (["declined"], ["review"])
+    assert [row.status for row in comparisons if row.truth_mm is None] == ["declined"]
     assert len(comparisons) == 21
     for row in filter(lambda row: row.truth_mm, comparisons):
         assert row.measured.value == pytest.approx(row.truth_mm, abs=2, rel=0.12), row
