@@ -76,6 +76,17 @@ def load_weights(model: NumberVLM, folder: str | os.PathLike[str]) -> None:
         raise InputError(f"the weights in {folder} do not fit the settings beside them") from error
 
 
+def continue_from(model: NumberVLM, folder: str | os.PathLike[str]) -> None:
+    """Start a model from a saved one: an adapter whole, and a compact model as far as their parts match."""
+    if model.backbone.origin:
+        load_weights(model, folder)
+        return
+    own = model.state_dict()
+    for name, saved in read_weights(folder).items():
+        if name in own:  # New words add rows at the end of the token tables.
+            own[name][: len(saved)] = saved
+
+
 def model_hash(folder: str | os.PathLike[str]) -> str:
     """Return a SHA-256 that changes with the weights or the settings."""
     return hashlib.sha256(b"".join((Path(folder) / name).read_bytes() for name in (SETTINGS, WEIGHTS))).hexdigest()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache, LlamaConfig, LlamaModel
 
-from medvlm_num.backbones.base import CACHE_ARGUMENT, Backbone, Embedded
+from medvlm_num.backbones.base import CACHE_ARGUMENT, Backbone, Embedded, with_slices
 from medvlm_num.backbones.projector import Projector
 from medvlm_num.backbones.slice_encoder import SliceEncoder, Stacks
 from medvlm_num.backbones.vocabulary import ANSWER, END, SLICE, Vocabulary
@@ -97,7 +97,7 @@ class CompactBackbone(Backbone):
             seen.update(zip(rows, self._see(images, torch.stack([context[row] for row in rows])), strict=True))
         tokens, focus = zip(*(seen[row] for row in range(len(prompts))), strict=True)
         slice_index = torch.where(is_slice, (is_slice.cumsum(1) - 1) // self.slice_tokens, -1)
-        embedded = Embedded(text.masked_scatter(is_slice[..., None], torch.cat(tokens)), slice_index, list(focus))
+        embedded = Embedded(with_slices(text, is_slice, torch.cat(tokens)), slice_index, list(focus))
         if self.position:
             embedded.extras["layout"] = layout = Layout.of(slice_index, mask, in_prompt, prompts, self.projector.grid)
             embedded.embeddings = embedded.embeddings + self.position.code(layout)

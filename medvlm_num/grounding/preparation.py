@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from medvlm_num.backbones.vocabulary import extended
-from medvlm_num.checkpoint import read_settings, read_weights
+from medvlm_num.checkpoint import continue_from, read_settings
 from medvlm_num.grounding.examples import GroundingExamples
 from medvlm_num.model import NumberVLM
 from medvlm_num.settings import Settings
@@ -31,10 +31,6 @@ def grounding_model(
         )
     torch.manual_seed(seed)
     model = NumberVLM(settings)
-    if model.backbone.origin:  # `prepare_stage` loads an adapter.
-        return model
-    own = model.state_dict()
-    for name, saved in (read_weights(start_from) if start_from else {}).items():
-        if name in own:  # New words add rows at the end of the token tables.
-            own[name][: len(saved)] = saved
+    if start_from:
+        continue_from(model, start_from)
     return model

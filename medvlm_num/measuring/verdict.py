@@ -15,6 +15,7 @@ from medvlm_num.settings import Settings
 
 DECLINE_BELOW, REVIEW_BELOW = 0.5, 0.85  # The model's confidence that there is something to measure.
 SIZES_MM = (3.0, 200.0)
+ORGAN_MM = 100.0
 MAX_SLICE_MM = 8.0
 CUT_SHARE = 0.2  # An outline that runs along the scan's edge for this share of its width is cut by it.
 
@@ -70,7 +71,9 @@ def objections_to_lesion(outcome: Outcome, point_lps: np.ndarray) -> Iterator[Ob
         yield "review", f"its size is outside the {SIZES_MM[0]:g} to {SIZES_MM[1]:g} mm that the model was trained for"
     if depth > 1 and view.volume.spacing_mm[2] > MAX_SLICE_MM + 0.01:
         yield "review", f"the slices are over {MAX_SLICE_MM:g} mm apart: use a thinner series"
-    if depth > 1 and not reading.is_vessel and extent.key in (0, depth - 1):
+    if not reading.is_vessel and reading.mm("long")[0] > ORGAN_MM:
+        yield "review", "at this size an organ can pass for a mass: check what was measured"
+    if depth > 1 and not reading.is_vessel and min(extent.key, depth - 1 - extent.key) < abs(view.step):
         # A slab little deeper than the lesion was cut out on purpose; a whole scan has simply stopped too soon.
         if depth > max(2 * (extent.k_high - extent.k_low + 1), 5):
             yield "declined", "it is cut by the end of the scan, where it is widest: use a series that covers it"

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from medvlm_num.backbones.vocabulary import extended
-from medvlm_num.checkpoint import read_settings, read_weights
+from medvlm_num.checkpoint import continue_from, read_settings
 from medvlm_num.measuring import form
 from medvlm_num.measuring.questions import normalised
 from medvlm_num.model import NumberVLM
@@ -53,8 +53,5 @@ def prepare_model(
     torch.manual_seed(seed)
     model = NumberVLM(base.updated(taught))
     if start_from:
-        own = model.state_dict()
-        for name, saved in read_weights(start_from).items():
-            if name in own:  # New words add rows at the end of the token tables.
-                own[name][: len(saved)] = saved
+        continue_from(model, start_from)
     return model

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dicom_tools import InputError
-from medvlm_num.checkpoint import load_weights
 from medvlm_num.lora import add_lora
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt
@@ -19,7 +17,6 @@ from medvlm_num.training.dataset import RecordExamples
 def prepare_stage(
     model: NumberVLM,
     *,
-    start_from: str | os.PathLike[str] | None = None,
     lora: Mapping[str, Any] | None = None,
     cache_gb: float = 0.0,
 ) -> NumberVLM:
@@ -27,14 +24,11 @@ def prepare_stage(
 
     Args:
         model: Changed in place, and returned.
-        start_from: The earlier stage's folder.
         lora: The options of `add_lora`, or None for the first stage.
         cache_gb: The device's memory to spend on a frozen vision tower's features. It helps where examples repeat.
     """
     if model.backbone.origin:
         model.backbone.cache_gb = cache_gb  # type: ignore[assignment]
-        if start_from and not model.backbone.adapter:
-            load_weights(model, start_from)
     return model if lora is None else add_lora(model, **lora)
 
 

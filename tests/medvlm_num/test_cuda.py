@@ -64,9 +64,9 @@ def test_a_training_step_does_not_wait_in_our_code(family, entropy):
             with torch.autocast("cuda", torch.bfloat16):
                 loss = model(tiny.examples())["loss"]
             loss.backward()
-    # Qwen3-VL's own DeepStack code indexes by a mask, and the compact model's `masked_scatter` does so backwards.
+    # Qwen3-VL's own DeepStack code indexes by a mask.
     assert not [place for place in places if "medvlm_num" in place]
-    assert family == "qwen3_vl" or len(places) <= (family == "compact"), places
+    assert family == "qwen3_vl" or not places, places
 
 
 @every

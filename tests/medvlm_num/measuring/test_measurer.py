@@ -56,6 +56,7 @@ def test_small_and_large_lesions_on_thin_and_thick_slices(measurer, diameter_mm,
     volume = ball(diameter_mm, hu=100, around=0, slice_mm=slice_mm, pixel_mm=0.7 + diameter_mm / 200)
     finding = measurer.measure(volume, voxel=np.array(volume.shape) // 2)
     assert finding.long_axis.value == pytest.approx(diameter_mm, abs=0.8 + 0.04 * diameter_mm)
+    assert ("an organ can pass" in finding.reason) == (diameter_mm > 100)
 
 
 def test_storage_order_frame_and_batching_change_nothing(measurer, scan):
@@ -125,7 +126,8 @@ def test_other_questions_absent_structures_and_cut_bodies_are_declined(measurer,
     narrow = cut(scan, slice(56, 456), slice(56, 456))
     for volume in (narrow, Volume(np.where(radius < 200, narrow.hu, -1024), narrow.affine)):
         assert "cut by the edge" in measurer.ask(volume, "How wide is the body on image 66?").reason
-        assert measurer.ask(volume, "How deep is the body on image 66?").status == "measured"
+        (depth,) = measurer.ask(volume, "How deep is the body on image 66?").measurements
+        assert depth.value == pytest.approx(BODY_DEPTH_MM, rel=0.02)
         both = measurer.ask(volume, "How wide and how deep is the body on image 66?")
         assert (both.status, [m.name for m in both.measurements]) == ("review", ["depth"])
         assert "No width is given" in both.text
@@ -140,4 +142,4 @@ def test_accuracy_on_the_validation_nodules(measurer, reference_data):
         if axis := measurer.measure(volume, voxel=[int(row[name]) for name in "ijk"]).long_axis:
             errors.append(abs(axis.value - float(row["long_mm"])))
     assert len(errors) >= 0.97 * len(rows) == 0.97 * 142
-    assert np.mean(errors) < 1.2
+    assert np.mean(errors) < 1.0
