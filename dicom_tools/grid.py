@@ -11,7 +11,7 @@ from dicom_tools.errors import InputError
 ROUNDING_MM = 0.055  # Positions printed to one decimal are off by up to 0.05 mm.
 MAX_STEP_MM = 50.0
 _MAX_BRIDGED_STEPS = 3.2  # Two missing slices in a row.
-_SHIFT_MM = 0.15
+_SHIFT_MM = 0.3  # Such rounding can change a step by 0.2 mm along each of two axes.
 
 
 class Grid(NamedTuple):
@@ -87,6 +87,11 @@ def _fit_line(ks: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.nda
     """Return the origin and step of the line through `positions` at `ks`, and the worst miss along any axis."""
     centred = ks - ks.mean()
     step = centred @ (positions - positions[0]) / (centred @ centred)
+    # Least squares can miss by more than rounding does, so nearby steps are tried for a smaller worst miss.
+    if ROUNDING_MM < np.ptp(positions - np.outer(ks, step), axis=0).max() / 2 < 3 * ROUNDING_MM:
+        steps = step + np.linspace(-4, 4, 161)[:, None] * ROUNDING_MM / np.ptp(ks)
+        misses = np.ptp(positions[:, None] - ks[:, None, None] * steps, axis=0)
+        step = steps[misses.argmin(axis=0), range(3)]
     origins = positions - np.outer(ks, step)
     low, high = origins.min(axis=0), origins.max(axis=0)
     return (low + high) / 2, step, float((high - low).max() / 2)

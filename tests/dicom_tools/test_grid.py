@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dicom_tools import InputError, Volume, read_volume, read_volumes
@@ -16,6 +16,8 @@ def along(depths, tilt=0.0):
 
 
 @given(step=st.floats(0.5, 8), start=st.floats(-900, 900), count=st.integers(3, 400), digits=st.integers(1, 3))
+@example(step=1.0, start=0.5, count=3, digits=1)
+@example(step=1.0, start=0.5, count=5, digits=1)
 def test_rounding_is_not_a_gap(step, start, count, digits):
     positions = along(start + step * np.arange(count), 0.3).round(digits)
     grid = fit_grid(positions, UP)

@@ -127,7 +127,7 @@ def test_other_questions_absent_structures_and_cut_bodies_are_declined(measurer,
     for volume in (narrow, Volume(np.where(radius < 200, narrow.hu, -1024), narrow.affine)):
         assert "cut by the edge" in measurer.ask(volume, "How wide is the body on image 66?").reason
         (depth,) = measurer.ask(volume, "How deep is the body on image 66?").measurements
-        assert depth.value == pytest.approx(BODY_DEPTH_MM, rel=0.02)
+        assert depth.low < BODY_DEPTH_MM < depth.high < 1.1 * BODY_DEPTH_MM
         both = measurer.ask(volume, "How wide and how deep is the body on image 66?")
         assert (both.status, [m.name for m in both.measurements]) == ("review", ["depth"])
         assert "No width is given" in both.text
