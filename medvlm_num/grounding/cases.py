@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -56,7 +57,7 @@ class Case:
             labels, mask_spacing_mm = _upright(mask)
             centres = [v.to_lps((np.array(v.shape) - 1) / 2) for v in (volume, mask)]
             if labels.shape != hu.shape or not np.allclose(
-                [spacing_mm, centres[0]], [mask_spacing_mm, centres[1]], atol=0.2
+                [*spacing_mm, *centres[0]], [*mask_spacing_mm, *centres[1]], atol=0.2
             ):
                 raise InputError("the mask is not on its scan's grid")
             if not 0 <= labels.min() <= labels.max() < 2**16:
@@ -91,7 +92,7 @@ class Case:
     def slices_without(self, name: str) -> np.ndarray:
         """Return the slices known not to show a structure. Having no label for it does not prove that."""
         values = [value for value, known in self.names.items() if known == name]
-        absent = np.zeros(len(self.hu), bool)
+        absent: Any = np.zeros(len(self.hu), bool)
         if self.labels is not None and values and name not in LUNGS.values():
             absent = ~np.isin(self.labels, values).any((1, 2))
             absent &= not absent.all()
@@ -136,7 +137,7 @@ def read_cases(path: str | os.PathLike[str], split: str | None = None) -> list[C
     Paths start from the list's folder. A mask's values are named by a JSON file of the same name, such as
     `{"1": "liver"}`, or else all by the row's `label`.
     """
-    table = read_table(path, required=["image", "split"] if split else ["image"], what="the list of scans")
+    table = read_table(Path(path), required=["image", "split"] if split else ["image"], what="the list of scans")
     rows = [row for row in table if not split or row["split"].casefold() == split.casefold()]
     if not rows:
         raise InputError(f"the list has no scan in the split {split!r}" if split else "the list has no scan")

@@ -97,7 +97,7 @@ def _match(target: np.ndarray, reference: np.ndarray, request: Request, zoom: fl
     to_template = np.linalg.inv(
         matching.placement((left, top, left + around.shape[1], top + len(around)), *template.shape[::-1])
     )
-    found = matching.placement((0, 0, *target.shape[::-1]), *picture.shape[::-1]) @ found @ to_template
+    found = matching.placement((0, 0, target.shape[1], len(target)), *picture.shape[::-1]) @ found @ to_template
     marker = np.zeros_like(other)
     marker[round(box[1]) : round(box[3]), round(box[0]) : round(box[2])] = 255
     return *_aligned((other, marker), found, target), _mapped(box, found)

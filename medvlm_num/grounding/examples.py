@@ -115,7 +115,7 @@ class GroundingExamples:
         if kind == wording.LABEL:  # Anatomy differs between patients, but left stays left.
             stack = _bent(stack, 0.035 if look.overview else 0.025, rng)
         else:
-            for axis in np.flatnonzero(rng.random(2) < 0.5):
+            for axis in np.flatnonzero(rng.random(2) < 0.5).tolist():
                 stack, boxes[..., axis] = np.flip(stack, 1 - axis), UNITS - boxes[:, ::-1, axis]
             if kind != wording.VIEW and rng.random() < 0.5:
                 stack, boxes = stack.swapaxes(0, 1), boxes[..., ::-1]

@@ -78,7 +78,8 @@ def resample_hu(plane: np.ndarray, to_plane: np.ndarray, size: tuple[int, int]) 
 
 def resample_mask(outline: np.ndarray, to_plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Resample an outline of 0 and 1 to `size` (width, height)."""
-    return cv2.warpAffine(outline * np.uint8(255), to_plane, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP) >> 7
+    soft = cv2.warpAffine(outline * np.uint8(255), to_plane, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    return (soft > 127).view(np.uint8)
 
 
 @dataclass(frozen=True)

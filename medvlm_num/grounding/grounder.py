@@ -114,10 +114,10 @@ class Grounder:
             [max(((look, next(replies)) for look in own), key=lambda step: step[1].opening[known[FOUND]])]
             for own in wide
         ]
-        for _ in range(LOOKS - 1):
-            rows = [own for own in steps if _box(*own[-1]) is not None]
-            looks = [Look.at(own[-1][0].evidence, _box(*own[-1])) for own in rows]
-            for own, look, reply in zip(rows, looks, self._ask(looks) if looks else (), strict=True):
+        for _look in range(LOOKS - 1):
+            rows = [(own, box) for own in steps if (box := _box(*own[-1])) is not None]
+            looks = [Look.at(own[-1][0].evidence, box) for own, box in rows]
+            for (own, _), look, reply in zip(rows, looks, self._ask(looks) if looks else (), strict=True):
                 own.append((look, reply))
         return [_conclusion(own, known) for own in steps]
 
@@ -139,7 +139,7 @@ def _conclusion(steps: Sequence[tuple[Look, Reply]], known: dict[str, int]) -> G
     look, reply, box = answered[-1]
     if steps[0][1].opening[known[FOUND]] < 0.5:
         notes.append("the model doubts that the target is there")
-    if len(answered) < LOOKS or iou(answered[-2][2], box) < 0.7:
+    if len(answered) < LOOKS or iou(answered[-2][2].tolist(), box.tolist()) < 0.7:
         notes.append("the looks disagree")
     attention = None
     if reply.focus is not None:

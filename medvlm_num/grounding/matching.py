@@ -63,14 +63,14 @@ def find_shift(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return found @ np.array([[1, 0, -left], [0, 1, -top], [0, 0, 1]])
 
 
-def find_template(template: np.ndarray, picture: np.ndarray, sizes: Iterable[tuple[float, float]]) -> np.ndarray:
+def find_template(template: np.ndarray, picture: np.ndarray, sizes: Iterable[np.ndarray]) -> np.ndarray:
     """Return the 3x3 affine map from a template into a picture, trying it at each of the given widths and heights."""
     sizes = list(sizes)
     shrink = max(1.0, float(np.median([np.sqrt(width * height) for width, height in sizes])) / _COARSE_PX)
     small = resized(picture, picture.shape[1] / shrink, picture.shape[0] / shrink).astype(np.float32)
     margin = _COARSE_PX // 3  # The template may reach beyond the picture.
-    padded = cv2.copyMakeBorder(small, *[margin] * 4, cv2.BORDER_REPLICATE)
-    best, box = -np.inf, (0, 0, *small.shape[::-1])
+    padded = cv2.copyMakeBorder(small, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
+    best, box = -np.inf, (0, 0, small.shape[1], len(small))
     for width, height in sizes:
         tried = resized(template, min(width / shrink, padded.shape[1]), min(height / shrink, padded.shape[0]))
         _, peak, _, (x, y) = cv2.minMaxLoc(cv2.matchTemplate(padded, tried.astype(np.float32), cv2.TM_CCOEFF_NORMED))
@@ -118,7 +118,7 @@ def _best_fit(layers: np.ndarray, picture: np.ndarray, zooms: Iterable[float]) -
     """Find where a cut-out's inside differs least from the picture, and its rim lies on the picture's edges."""
     grey = picture.astype(np.float32) - 100
     squares, rims = grey * grey, edges(picture)
-    best, box = -np.inf, (0, 0, *picture.shape[::-1])
+    best, box = -np.inf, (0, 0, picture.shape[1], len(picture))
     for zoom in zooms:
         tried = resized(layers, min(layers.shape[1] * zoom, grey.shape[1]), min(layers.shape[0] * zoom, grey.shape[0]))
         cover = tried[..., 1]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -64,7 +64,7 @@ def _require(condition: object) -> None:
 
 def _pick(rng: Generator, options: Sequence[T]) -> T:
     _require(len(options))
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]
 
 
 class TaskMaker:
@@ -90,7 +90,7 @@ class TaskMaker:
         self._without: dict[str, list[tuple[Case, np.ndarray]]] = {}
         makers = partial(self._difference, shift=0.0), partial(self._difference, shift=20 / 336), self._multi_view
         others = self._tracking, self._concept, self._patch, self._cross_modal, self._referring
-        self._makers = dict(zip(TASKS, (*makers, *others), strict=True))
+        self._makers: dict[str, Any] = dict(zip(TASKS, (*makers, *others), strict=True))
 
     def make(self, task: str, rng: Generator, prefer: Sequence[Structure] = ()) -> Made:
         """Draw one question of one of `TASKS`; if it needs a structure, about one of `prefer` where that can be."""
