@@ -40,7 +40,7 @@ def copy_bundle(name: str, folder: str | os.PathLike[str]) -> None:
 
 
 def copy_description(template: str | os.PathLike[str], folder: str | os.PathLike[str]) -> None:
-    """Give `folder` the configs, docs and licence that it lacks, with `bundle_root` naming it rather than `template`."""
+    """Give `folder` the configs, docs and licence that it lacks, with `bundle_root` naming it."""
     for source in Path(template).rglob("*"):
         target = Path(folder) / source.relative_to(template)
         if source.relative_to(template).parts[0] in ("configs", "docs", "LICENSE") and source.is_file():
