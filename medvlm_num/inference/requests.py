@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import json
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from dicom_tools import InputError
-from medvlm_num.text import Row, name_key, read_table
+from medvlm_num.text import Row, name_key, read_coordinates, read_table
 from medvlm_num.text.tables import MAX_TABLE_MB, read_text
 
 FRAME_COLUMNS = {"lps": "xyz", "ras": "ras", "voxel": "ijk"}
@@ -75,14 +74,7 @@ def gather_requests(single: Mapping[str, Any], datalist: str | None, dataset_dir
 
 
 def _point(given: Any, frame: str, where: str) -> list[float]:
-    try:
-        words = (
-            given.replace("\u2212", "-").strip("()[] ").replace(",", " ").split() if isinstance(given, str) else given
-        )
-        point = [float(word) for word in words]
-    except (TypeError, ValueError):
-        point = []
-    if len(point) != 3 or not all(map(math.isfinite, point)):
+    if not (point := read_coordinates(given, 3)):
         raise InputError(f"{where}: {frame} needs three numbers, as in 12,-40.5,7")
     return point
 

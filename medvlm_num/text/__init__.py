@@ -2,7 +2,7 @@
 
 from medvlm_num.text.anatomy import NODE, site_and_side
 from medvlm_num.text.measurements import Mention, find_measurements
-from medvlm_num.text.numbers import NUM, join_numbers, split_numbers
+from medvlm_num.text.numbers import NUM, join_numbers, read_coordinates, split_numbers
 from medvlm_num.text.reports import read_report, read_reports, report_key
 from medvlm_num.text.tables import Row, Table, name_key, read_table, write_table
 
@@ -15,6 +15,7 @@ __all__ = [
     "find_measurements",
     "join_numbers",
     "name_key",
+    "read_coordinates",
     "read_report",
     "read_reports",
     "read_table",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Self
@@ -64,6 +65,16 @@ def join_numbers(template: str, values: Sequence[float]) -> str:
         else:
             pieces += [f"{value:z.1f}".removesuffix(".0"), piece]
     return "".join(_ESCAPED.sub(r"[NUM\1]", piece) for piece in pieces)
+
+
+def read_coordinates(given: str | Sequence[float], count: int) -> list[float] | None:
+    """Return the numbers of a point or box, as typed ("(12, -40.5, 7)") or listed; None unless `count` are finite."""
+    words = given.replace("\u2212", "-").strip("()[] ").replace(",", " ").split() if isinstance(given, str) else given
+    try:
+        values = [float(word) for word in words]
+    except (TypeError, ValueError):
+        return None
+    return values if len(values) == count and all(map(math.isfinite, values)) else None
 
 
 def _numbers(text: str) -> Iterator[tuple[int, int, float, str]]:

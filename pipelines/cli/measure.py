@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
 import sys
 import warnings
 from collections.abc import Callable
@@ -24,13 +23,11 @@ def _numbers(names: str) -> dict[str, Callable[[str], tuple[float, ...]] | str]:
     """Return argparse's options for a value such as X,Y,Z."""
 
     def parse(text: str) -> tuple[float, ...]:
-        try:
-            values = tuple(map(float, text.replace("\u2212", "-").strip("()[] ").replace(",", " ").split()))
-        except ValueError:
-            values = ()
-        if len(values) != len(names.split(",")) or not all(map(math.isfinite, values)):
+        from medvlm_num.text import read_coordinates
+
+        if not (values := read_coordinates(text, len(names.split(",")))):
             raise argparse.ArgumentTypeError(f"expected the numbers {names}")
-        return values
+        return tuple(values)
 
     return {"type": parse, "metavar": names}
 
