@@ -33,7 +33,11 @@ class Calipers:
 
     def __init__(self, reading: Reading, calibration: Mapping[str, float]) -> None:
         self.reading, self.view, self.calibration = reading, reading.view, calibration
-        self.key = reading.extent.key
+
+    @property
+    def key(self) -> int:
+        """The k of the key slice."""
+        return self.reading.extent.key
 
     @cached_property
     def outline(self) -> list[np.ndarray]:

@@ -22,12 +22,15 @@ _DIRECTIONS = {"width": " (left to right)", "depth": " (front to back)"}
 
 def rough_finding(outcome: Outcome, point_lps: np.ndarray, settings: Settings) -> Finding:
     """Return the model's numbers whatever its confidence, unchecked."""
-    reading, volume = outcome.reading, outcome.reading.view.volume
+    return _unchecked(Calipers(outcome.reading, settings.calibration), point_lps)
+
+
+def _unchecked(calipers: Calipers, point_lps: np.ndarray) -> Finding:
+    reading, volume = calipers.reading, calipers.view.volume
     kind, key = form.VESSEL if reading.is_vessel else form.LESION, reading.extent.key if reading.numbers else None
     seen = Finding("review", "unchecked", kind, confidence=reading.confidence, point_lps=as_point(point_lps))
     if key is None:
         return replace(seen, status="declined", reason="the model's reply was not a measurement: train it further")
-    calipers = Calipers(reading, settings.calibration)
     long, short, area = (calipers.measurement(name) for name in ("long axis", "short axis", "area"))
     box = calipers.box(one_slice=reading.is_vessel)
     return replace(seen, key_slice=key, image=volume.sources[key], long_axis=long, short_axis=short, area=area, box=box)
@@ -35,12 +38,12 @@ def rough_finding(outcome: Outcome, point_lps: np.ndarray, settings: Settings) -
 
 def checked_finding(outcome: Outcome, point_lps: np.ndarray, settings: Settings) -> Finding:
     """Return the finding with its status. A declined one carries no numbers."""
-    rough = rough_finding(outcome, point_lps, settings)
+    calipers = Calipers(outcome.reading, settings.calibration)
+    rough = _unchecked(calipers, point_lps)
     if rough.status == "declined":
         return rough
     status, reason = verdict([("declined", _NOTHING_THERE)])
     if outcome.reading.confidence >= DECLINE_BELOW:
-        calipers = Calipers(outcome.reading, {})
         general = objections_to_any(outcome, calipers, rough.measurements, settings, tolerance=LESION_TOLERANCE)
         status, reason = verdict([*general, *objections_to_lesion(outcome, point_lps)])
     if status == "declined":
