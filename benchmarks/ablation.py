@@ -25,15 +25,15 @@ from dicom_tools import Volume
 from dicom_tools.mask_geometry import length, long_axis, measure_mask, outlines
 from medvlm_num.devices import has_fast_bfloat16
 from medvlm_num.generation import generate
-from medvlm_num.measuring import form
-from medvlm_num.measuring.looks import point_view
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt
 from medvlm_num.records import Record, read_records
-from medvlm_num.training.dataset import RecordExamples
+from medvlm_num.tasks.measuring import form
+from medvlm_num.tasks.measuring.examples import RecordExamples
+from medvlm_num.tasks.measuring.looks import point_view
+from medvlm_num.tasks.measuring.preparation import prepare_model
 from medvlm_num.training.engine import rate_share
 from medvlm_num.training.optimizer import Muon
-from medvlm_num.training.preparation import prepare_model
 
 BATCH, FIELD_MM = 32, 48.0
 DEFAULT = {"modix": {"reference_mm": 2.5}, "views": {"first_field_mm": FIELD_MM}}

@@ -18,15 +18,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from medvlm_num.grounding import TASKS, Question, read_answers, read_questions, report
-from medvlm_num.grounding.evidence import gather
-from medvlm_num.grounding.examples import GroundingExamples
-from medvlm_num.grounding.grounder import Grounded, Grounder
-from medvlm_num.grounding.run import GroundingRun, audit_answers
-from medvlm_num.grounding.scoring import iou, recorded
-from medvlm_num.grounding.wording import box_text, understand
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt, Reply
+from medvlm_num.tasks.grounding import TASKS, Question, read_answers, read_questions, report
+from medvlm_num.tasks.grounding.evidence import gather
+from medvlm_num.tasks.grounding.examples import GroundingExamples
+from medvlm_num.tasks.grounding.grounder import Grounded, Grounder
+from medvlm_num.tasks.grounding.run import GroundingRun, audit_answers
+from medvlm_num.tasks.grounding.scoring import iou, recorded
+from medvlm_num.tasks.grounding.wording import box_text, understand
 from pipelines.grounding import make_tasks
 
 PARTS = ("tasks", "sizes", "speed", "stock", "codecs")

@@ -24,7 +24,7 @@ from dicom_tools.ct_writer import write_ct_series
 from medvlm_num import Measurer
 from medvlm_num.bundles import bundle_path
 from medvlm_num.generation import generate
-from medvlm_num.measuring.free_text import free_text_prompt
+from medvlm_num.tasks.measuring.free_text import free_text_prompt
 from pipelines.phantoms import make_phantom
 
 STOCK = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"

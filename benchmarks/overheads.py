@@ -19,10 +19,10 @@ import torch
 
 import medvlm_num.model
 from medvlm_num.generation import generate
-from medvlm_num.measuring import form
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt
 from medvlm_num.sources import find_model
+from medvlm_num.tasks.measuring import form
 
 SOURCE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 VALUES = (24.5, 17.3, 18.2, 37.1, 39.8, 62.4, 61.0, 13.0, 27.5, 20.0, 141.7)

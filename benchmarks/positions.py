@@ -22,13 +22,13 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from benchmarks.ablation import FIELD_MM, Replay, Trial, student, train
 from benchmarks.grounding import StudentGrounder, answered, cached_batches, made, scores
-from medvlm_num.grounding.grounder import Grounder
-from medvlm_num.grounding.run import audit_answers
-from medvlm_num.measuring import form
-from medvlm_num.measuring.looks import point_view
 from medvlm_num.model import NumberVLM
 from medvlm_num.positions import POSITIONS, FreezePositions
 from medvlm_num.prompt import Prompt
+from medvlm_num.tasks.grounding.grounder import Grounder
+from medvlm_num.tasks.grounding.run import audit_answers
+from medvlm_num.tasks.measuring import form
+from medvlm_num.tasks.measuring.looks import point_view
 
 GRID, OTHER_PX, OFF_CENTRE_MM = 3, 64, 12.0  # On the shipped 2 x 2 grid, every patch is equally far from the centre.
 FROZEN = "frozen early"

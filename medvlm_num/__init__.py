@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from medvlm_num.measuring import Measurer
+    from medvlm_num.tasks.measuring import Measurer
     from medvlm_num.text import find_measurements
 
 __all__ = ["Measurer", "find_measurements"]
 
 # Loaded on first use, so that reading text or finding a bundle does not import torch.
-_HOMES = {"Measurer": "medvlm_num.measuring", "find_measurements": "medvlm_num.text"}
+_HOMES = {"Measurer": "medvlm_num.tasks.measuring", "find_measurements": "medvlm_num.text"}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,11 +11,11 @@ from dicom_tools import InputError, Measurement, Volume
 from dicom_tools.annotations import Region
 from dicom_tools.mask_geometry import MaskGeometry, measure_mask
 from medvlm_num.evaluation.statistics import box_iou
-from medvlm_num.measuring import Measurer
-from medvlm_num.measuring.calipers import Calipers
-from medvlm_num.measuring.looks import whole_view
-from medvlm_num.measuring.reading import look
 from medvlm_num.records import Record
+from medvlm_num.tasks.measuring import Measurer
+from medvlm_num.tasks.measuring.calipers import Calipers
+from medvlm_num.tasks.measuring.looks import whole_view
+from medvlm_num.tasks.measuring.reading import look
 from medvlm_num.text import find_measurements
 
 BLANK_HU = 40

@@ -14,9 +14,9 @@ from torch import Tensor
 from dicom_tools import InputError
 from medvlm_num.evaluation.cases import MAX_SLICES, Case, evaluate_records
 from medvlm_num.evaluation.report import format_report, write_report
-from medvlm_num.measuring import Measurer
 from medvlm_num.records import SPLITS, Record, read_records
 from medvlm_num.sources import Source
+from medvlm_num.tasks.measuring import Measurer
 
 
 def records_to_evaluate(dataset_dir: str | os.PathLike[str], split: str) -> list[Record]:

@@ -12,7 +12,7 @@ from monai.inferers import Inferer
 
 from dicom_tools import Answer, Finding, InputError, Volume, read_volume
 from medvlm_num.inference.requests import Request, ScanRequests
-from medvlm_num.measuring import Measurer
+from medvlm_num.tasks.measuring import Measurer
 from medvlm_num.text import read_report
 from medvlm_num.transforms import as_tensor, as_volume
 

@@ -1,1 +1,1 @@
-"""Training: examples drawn from records, the optimizer, and the MONAI engine."""
+"""Training for any task: the MONAI engine, the optimizer, the stages, and the bundle that results."""

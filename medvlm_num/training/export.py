@@ -11,9 +11,9 @@ import numpy as np
 from dicom_tools.mask_geometry import measure_mask
 from medvlm_num.bundles.shipped import copy_description
 from medvlm_num.checkpoint import save_model
-from medvlm_num.measuring import Measurer
 from medvlm_num.model import NumberVLM
 from medvlm_num.records import Record
+from medvlm_num.tasks.measuring import Measurer
 
 COVERAGE = 0.9
 MIN_CASES = 19  # With fewer, the 90% quantile of the errors would be the very worst one.

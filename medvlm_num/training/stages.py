@@ -11,7 +11,7 @@ from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt
 from medvlm_num.records import Record
 from medvlm_num.settings import Settings
-from medvlm_num.training.dataset import RecordExamples
+from medvlm_num.tasks.measuring.examples import RecordExamples
 
 
 def prepare_stage(

@@ -20,12 +20,12 @@ from dicom_tools import InputError, Volume
 from dicom_tools.volume import RAS_TO_LPS
 from medvlm_num.bundles import bundle_path
 from medvlm_num.checkpoint import read_settings
-from medvlm_num.measuring import Measurer, form
-from medvlm_num.measuring.looks import point_view, whole_view
-from medvlm_num.measuring.measurer import BUNDLED
-from medvlm_num.measuring.questions import named_slice, normalised, understand
 from medvlm_num.prompt import Prompt
 from medvlm_num.settings import Settings
+from medvlm_num.tasks.measuring import Measurer, form
+from medvlm_num.tasks.measuring.looks import point_view, whole_view
+from medvlm_num.tasks.measuring.measurer import BUNDLED
+from medvlm_num.tasks.measuring.questions import named_slice, normalised, understand
 from medvlm_num.text import split_numbers
 from medvlm_num.transforms.tensors import as_loaded, as_volume
 from medvlm_num.views import SLICE_UNITS, UNITS, nearest_slice, to_channels

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dicom_tools.pacs import PacsError, PacsUnavailable, destination
 from pipelines.batch.progress import progress_bar
+from pipelines.outputs.publish import publish
 from pipelines.results import ResultFolder
-from pipelines.review import publish
 
 
 class Delivery:

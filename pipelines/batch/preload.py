@@ -3,7 +3,7 @@
 import gc
 
 import pipelines.batch.task
-import pipelines.study.files  # noqa: F401
+import pipelines.outputs.study_files  # noqa: F401
 from medvlm_num import Measurer  # noqa: F401
 
 gc.freeze()  # Collections in the workers then skip these objects, and their memory stays shared.

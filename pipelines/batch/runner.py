@@ -17,10 +17,9 @@ from pipelines.batch.settings import Settings
 from pipelines.batch.task import Model, Task, identify, run_task
 from pipelines.batch.workers import MAX_DEFAULT_WORKERS, DaskWorkers, LocalWorkers, Lost, Workers, usable_cores
 from pipelines.batch.worklist import read_worklist
+from pipelines.outputs.publish import publish
 from pipelines.results import ResultFolder, StudyResult
-from pipelines.results.record import digest
-from pipelines.review import publish
-from pipelines.study.job import VERSION
+from pipelines.results.record import VERSION, digest
 
 MODEL_TIMEOUT_S = 3600
 

@@ -108,7 +108,7 @@ def run_task(task: Task) -> Outcome:
 
 
 def _measure(task: Task) -> Outcome:
-    from pipelines.study.files import make_files
+    from pipelines.outputs.study_files import make_files
 
     planned, settings, measurer = task.planned, task.settings, _measurer(task.model)
     if measurer.model_hash != task.expected.model_hash:

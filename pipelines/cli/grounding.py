@@ -66,7 +66,7 @@ def _make(args: argparse.Namespace) -> int:
 
 def _run(args: argparse.Namespace) -> int:
     from dicom_tools import InputError
-    from medvlm_num.grounding import read_questions
+    from medvlm_num.tasks.grounding import read_questions
 
     if args.per_task is not None and args.per_task < 1:
         raise InputError("--per-task must be at least 1")
@@ -76,8 +76,8 @@ def _run(args: argparse.Namespace) -> int:
         if args.per_task is None or seen[question.task] <= args.per_task:
             questions.append(question)
 
-    from medvlm_num.grounding.grounder import Grounder
-    from medvlm_num.grounding.run import GroundingRun
+    from medvlm_num.tasks.grounding.grounder import Grounder
+    from medvlm_num.tasks.grounding.run import GroundingRun
 
     grounder = Grounder(args.model, device=args.device)
     home = args.questions / "runs" if args.questions.is_dir() else args.questions.parent / "runs" / args.questions.stem
@@ -96,7 +96,7 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _score(args: argparse.Namespace) -> int:
-    from medvlm_num.grounding import read_answers, read_questions, report
+    from medvlm_num.tasks.grounding import read_answers, read_questions, report
 
     questions = read_questions(args.questions, find_images=False) if args.questions else None
     result = report(read_answers(args.answers, questions=questions, rescale=args.rescale))

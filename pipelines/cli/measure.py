@@ -138,8 +138,8 @@ def _finish(job: Job, folder: ResultFolder | None, model_hash: str) -> tuple[tup
         return result.entries, result.notes
 
     from dicom_tools import InputError
-    from pipelines.review import publish
-    from pipelines.study.files import make_files
+    from pipelines.outputs.publish import publish
+    from pipelines.outputs.study_files import make_files
 
     study, stored = job.study, folder.load(job.study.key)
     if stored and stored.entries and stored.model_hash != model_hash:

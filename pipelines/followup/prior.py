@@ -14,7 +14,7 @@ from dicom_tools.files import as_file
 from dicom_tools.header import read_header
 from dicom_tools.study import Study
 from medvlm_num.text import read_table
-from pipelines.annotated import annotated_findings
+from pipelines.placing.annotations import annotated_findings
 from pipelines.results import StudyResult, is_result_folder, read_results
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from scipy import ndimage
 
 from dicom_tools import Change, Finding, InputError, Series, Volume
 from medvlm_num.text import name_key
-from pipelines.agreement import NOT_PLACED, doubted, is_same_lesion
-from pipelines.blobs import TISSUES, find_blobs
 from pipelines.followup.change import difference, doubling_days
 from pipelines.followup.registration import Match, Registration, cube
+from pipelines.placing.agreement import NOT_PLACED, doubted, is_same_lesion
+from pipelines.placing.blobs import TISSUES, find_blobs
 
 if TYPE_CHECKING:
     from medvlm_num import Measurer

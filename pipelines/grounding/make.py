@@ -11,9 +11,9 @@ import numpy as np
 from tqdm import tqdm
 
 from dicom_tools import InputError
-from medvlm_num.grounding import TASKS
-from medvlm_num.grounding.cases import read_cases
-from medvlm_num.grounding.tasks import Made, TaskMaker
+from medvlm_num.tasks.grounding import TASKS
+from medvlm_num.tasks.grounding.cases import read_cases
+from medvlm_num.tasks.grounding.maker import Made, TaskMaker
 
 FORMAT = 1
 MANIFEST = "made.json"

@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import json
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -13,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from dicom_tools import Answer, Finding, InputError, Measurement
 
 FORMAT_VERSION = 1
+VERSION = version("medvlm-num")
 
 Source = Literal["point", "question", "report", "annotation", "earlier study"]
 StudyStatus = Literal["measured", "review", "declined", "skipped", "failed"]

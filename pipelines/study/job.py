@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,8 +18,6 @@ from pipelines.study.requests import Request, Scans, Target
 
 if TYPE_CHECKING:
     from medvlm_num import Measurer
-
-VERSION = version("medvlm-num")
 
 
 class Job:
@@ -79,7 +76,7 @@ class Job:
 
     def add_annotations(self, files: Sequence[File]) -> None:
         """Measure the lesions that SR, SEG or RTSTRUCT files mark."""
-        from pipelines.annotated import annotated_findings
+        from pipelines.placing.annotations import annotated_findings
 
         def is_placed(file: File, volume: Volume) -> bool:
             return any(finding.point_lps for finding in annotated_findings(volume, [file], self._measurer))
@@ -99,7 +96,7 @@ class Job:
 
     def add_report(self, text: str) -> None:
         """Find and measure the lesions whose sizes a report gives."""
-        from pipelines.report_findings import measure_report
+        from pipelines.placing.reports import measure_report
 
         with self.attempt("report"):
             for volume, finding in measure_report(self.scans.volumes, text, self._measurer):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from dicom_tools import Volume
-from medvlm_num.training.appearance import pixel_centres
+from medvlm_num.tasks.measuring.examples.appearance import pixel_centres
 from medvlm_num.views import AIR_HU, View, to_channels
 
 GRADIENT = np.array([2.0, -3.0, 1.5])

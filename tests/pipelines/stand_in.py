@@ -99,7 +99,7 @@ class StandInModel(Model):
 
     log: str | None = None
 
-    modules = ("tests.pipelines.stand_in", "pipelines.study.files")
+    modules = ("tests.pipelines.stand_in", "pipelines.outputs.study_files")
 
     def load(self):
         return StandIn(self.name, log=self.log)

@@ -13,7 +13,7 @@ from medvlm_num import Measurer
 from medvlm_num.checkpoint import read_weights
 from medvlm_num.evaluation import evaluate_records
 from medvlm_num.records import read_records
-from medvlm_num.training.dataset import RecordExamples
+from medvlm_num.tasks.measuring.examples import RecordExamples
 from pipelines.cli import main
 from tests.bundle_runs import BUNDLE, monai_bundle, run_config
 

@@ -6,8 +6,8 @@ from monai.data import decollate_batch, list_data_collate
 
 from dicom_tools import InputError, read_volume
 from dicom_tools.ct_writer import write_ct_series
-from medvlm_num.measuring import form
-from medvlm_num.measuring.looks import point_view
+from medvlm_num.tasks.measuring import form
+from medvlm_num.tasks.measuring.looks import point_view
 from medvlm_num.transforms import BuildPromptd, LoadCTd, LoadReportd, MakeViewd, Measured, as_volume
 from pipelines.phantoms import Lesion, make_phantom
 from tests.dicom_tools.scans import edit

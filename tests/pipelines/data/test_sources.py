@@ -18,7 +18,7 @@ from dicom_tools.ct_writer import write_ct_series
 from dicom_tools.mask_geometry import length, long_axis, measure_mask
 from medvlm_num.records import Record, read_records
 from medvlm_num.settings import Settings
-from medvlm_num.training.dataset import RecordExamples
+from medvlm_num.tasks.measuring.examples import RecordExamples
 from pipelines.cli import main
 from pipelines.data import Choices, make_records
 from pipelines.data.collection import Collection, Scan, outline_through

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 from dicom_tools import Answer, Measurement
 from dicom_tools.discovery import find_studies
+from pipelines.outputs.study_files import make_files
+from pipelines.outputs.tables import measurement_rows
 from pipelines.results import StudyId
-from pipelines.results.tables import measurement_rows
 from pipelines.study import Job, Request, Scans
-from pipelines.study.files import make_files
 from tests.pipelines.stand_in import StandIn, write_study
 
 

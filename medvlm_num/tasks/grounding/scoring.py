@@ -1,0 +1,144 @@
+"""MedSG-Bench's scores, quirks included, and a stricter one that also asks for the right image."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dicom_tools import InputError
+from medvlm_num.tasks.grounding.questions import MAX_IMAGES, Question, image_number, numbers, read_records
+from medvlm_num.tasks.grounding.wording import Box, named_images, understand
+
+FORMAT = 1
+THRESHOLDS = (0.3, 0.5, 0.7)
+DEFAULT_SIZE = (336, 336)
+
+# Bounded digits and possessive spaces keep the search linear in an answer's length.
+_UNSIGNED, _COMMA = r"(\d{1,32}(?:\.\d{1,32})?)", r"\s*+[,，]\s*+"
+_CORNERS = re.compile(rf"{_UNSIGNED}{_COMMA}{_UNSIGNED}\s*+\)?\s*+[,，]?\s*+\(?\s*+{_UNSIGNED}{_COMMA}{_UNSIGNED}")
+_FOUR = re.compile(r"[\s,]++".join([r"(-?\d{1,32}(?:\.\d{1,32})?)"] * 4))
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A model's answer, beside the truth.
+
+    Attributes:
+        right_image: Whether the answer is about the right image; None if that image is not known.
+    """
+
+    task: str
+    box: Box
+    truth: Box
+    right_image: bool | None = None
+
+
+def parse_box(answer: str) -> Box:
+    """Take the first box from an answer as the benchmark does: unsorted, unclipped, and zeros if there is none."""
+    found = _CORNERS.search(answer) or _FOUR.search(answer)
+    return (float(found[1]), float(found[2]), float(found[3]), float(found[4])) if found else (0.0, 0.0, 0.0, 0.0)
+
+
+def iou(a: Sequence[float], b: Sequence[float]) -> float:
+    """Return the intersection over union of two boxes, whose sides are x2 - x1 and y2 - y1."""
+    width, height = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
+    if width <= 0 or height <= 0:
+        return 0.0
+    return width * height / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - width * height)
+
+
+def report(answers: Iterable[Recorded]) -> dict[str, Any]:
+    """Score answers, from 0 to 1. Overall figures are means over questions, so tasks weigh by count as in the paper.
+
+    Returns:
+        `count`, `iou`, and `accuracy` (by threshold, the share of answers whose IoU reaches it); `strict_iou` and
+        `strict_accuracy`, in which a box in the wrong image scores zero, or None unless every question's image is
+        known; and under `tasks` the same for each task.
+    """
+    tasks = defaultdict(list)
+    for answer in answers:
+        tasks[answer.task].append((iou(answer.box, answer.truth), answer.right_image))
+    if not tasks:
+        raise InputError("there are no answers to score")
+    everything = [row for rows in tasks.values() for row in rows]
+    return {**_scores(everything), "tasks": {task: _scores(rows) for task, rows in tasks.items()}}
+
+
+def _scores(rows: Sequence[tuple[float, bool | None]]) -> dict[str, Any]:
+    scores: dict[str, Any] = {"count": len(rows)}
+    for prefix, values in (("", [value for value, _ in rows]), ("strict_", [v * bool(right) for v, right in rows])):
+        scores[f"{prefix}iou"] = sum(values) / len(rows)
+        scores[f"{prefix}accuracy"] = {str(t): sum(value >= t for value in values) / len(rows) for t in THRESHOLDS}
+    unknown = any(right is None for _, right in rows)
+    return scores | {"strict_iou": None, "strict_accuracy": None} if unknown else scores
+
+
+def recorded(answer: str, question: Question) -> Recorded:
+    """Set an answer beside its question's truth. One that names no image means the image that the question names."""
+    if question.box is None:
+        raise InputError("its question has no `answer` to score against")
+    count = len(question.images)
+    right = None
+    if question.image is not None:
+        named = named_images(answer, count)
+        right = question.image == (named[-1] if named else understand(question.text, count).target)
+    return Recorded(question.task, parse_box(answer), question.box, right)
+
+
+def read_answers(
+    paths: Sequence[str | os.PathLike[str]], *, questions: Sequence[Question] | None = None, rescale: bool = False
+) -> list[Recorded]:
+    """Read recorded answers: the benchmark's output files, ours, or any records with `answer` and `groundtruth`.
+
+    Args:
+        paths: JSON lists or JSON Lines. The benchmark's closing totals are passed over.
+        questions: One for each answer, in order, to supply the truth, the task and the right image.
+        rescale: Read boxes as 0 to 1, or as 0 to 1000 if any value exceeds 1, as the benchmark does for models
+            other than Qwen2.5-VL.
+    """
+    rows = [
+        (path, number, record)
+        for path in map(Path, paths)
+        for number, record in enumerate(read_records(path), 1)
+        if not (record and all(isinstance(totals, dict) and "TOTAL" in totals for totals in record.values()))
+    ]
+    if questions is not None and len(questions) != len(rows):
+        raise InputError(f"there are {len(rows)} answers for {len(questions)} questions")
+    answers = []
+    for index, (path, number, record) in enumerate(rows):
+        try:
+            answers.append(_answer(record, None if questions is None else questions[index], path.stem, rescale))
+        except InputError as error:
+            raise InputError(f"{path.name}, record {number}: {error}") from None
+    return answers
+
+
+def _answer(record: dict[str, Any], question: Question | None, default_task: str, rescale: bool) -> Recorded:
+    if record.get("format", FORMAT) != FORMAT:
+        raise InputError(f"this release reads format {FORMAT} only: upgrade medvlm-num")
+    if "answer" not in record or not (question or "groundtruth" in record):
+        raise InputError("a recorded answer needs `answer`, and `groundtruth` unless the questions are given")
+    text = str(record["answer"])
+    if question:
+        if record.get("groundtruth") and numbers(record["groundtruth"], 4, "groundtruth") != question.box:
+            raise InputError("its `groundtruth` is not its question's: give answers in the questions' order")
+        answer, size = recorded(text, question), question.size
+    else:
+        truth = numbers(record.get("groundtruth"), 4, "groundtruth")
+        images = record.get("images") if isinstance(record.get("images"), list) else None
+        asked, count = str(record.get("question", "")), len(images or ()) or MAX_IMAGES
+        image = image_number(record.get("groundtruth_image"), "groundtruth_image", count)
+        size = numbers(record["size"], 2, "size") if record.get("size") else None
+        answer = recorded(text, Question(str(record.get("task", default_task)), (Path(),) * count, asked, truth, image))
+    if not rescale:
+        return answer
+    if size is None and answer.task == "multi_view":
+        raise InputError("rescaling a multi-view answer needs its image's `size`: give the questions")
+    (width, height), full = size or DEFAULT_SIZE, 1000 if max(answer.box) > 1 else 1
+    x1, y1, x2, y2 = (edge / full for edge in answer.box)
+    return Recorded(answer.task, (x1 * width, y1 * height, x2 * width, y2 * height), answer.truth, answer.right_image)

@@ -1,0 +1,5 @@
+"""Measuring: from a point or a question to a finding."""
+
+from medvlm_num.tasks.measuring.measurer import Measurer
+
+__all__ = ["Measurer"]

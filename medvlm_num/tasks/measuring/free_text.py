@@ -1,0 +1,64 @@
+"""Any question, put to a pretrained VLM that was never trained to measure. Its answer is text, and only text."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from dicom_tools import Answer, Volume
+from medvlm_num.generation import generate
+from medvlm_num.model import NumberVLM
+from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.tasks.measuring.looks import whole_view
+from medvlm_num.tasks.measuring.questions import named_slice, normalised
+
+SLICES = 4
+MAX_TOKENS = 128
+# Level and width in HU, and the words that call for each when the question names no window.
+WINDOWS = {
+    "soft tissue": (40, 400, "mediastin"),
+    "lung": (-600, 1500, "lung|pulmonary|pneumo|emphysema|bronch|airway|ground glass"),
+    "bone": (400, 1800, "bone|bony|fracture|vertebra|spine|ribs?\\b|skull|osseous"),
+    "brain": (40, 80, "brain|cerebr|intracranial"),
+    "liver": (60, 160, "liver|hepatic"),
+}
+
+
+def window_for(question: str) -> str:
+    """Return the window that a question names, or else the first that its words call for."""
+    text = normalised(question)
+    named = [name for name in WINDOWS if f"{name} window" in text]
+    implied = [name for name, (_, _, words) in WINDOWS.items() if re.search(rf"\b(?:{words})", text)]
+    return [*named, *implied, "soft tissue"][0]
+
+
+def free_text_prompt(volume: Volume, question: str, model: NumberVLM) -> tuple[Prompt, tuple[int, ...]]:
+    """Show the image that a question names, or else evenly spaced ones, in grey. Return their k too."""
+    views = replace(model.settings.views, structure_px=model.backbone.image_px, max_slices=SLICES)  # type: ignore[arg-type]
+    view = whole_view(volume, named_slice(volume, question), views)
+    level, width, _ = WINDOWS[window_for(question)]
+    images = np.clip((view.sample() - level) * 2 / width, -1, 1)[:, None].repeat(4, 1)
+    return Prompt(images, question.strip().replace(NUM, "NUM"), (), view.field_mm / view.size, view.step_mm), view.ks
+
+
+def answer_in_text(model: NumberVLM, volume: Volume, question: str) -> Answer:
+    """Return the model's words about an axial volume. They always need review, and yield no measurement."""
+    prompt, ks = free_text_prompt(volume, question, model)
+    (reply,) = generate(model, [prompt], max_tokens=MAX_TOKENS)
+    numbers = [str(number) for k in ks if (number := volume.sources[k].number) is not None]
+    shown = f"image{'s' * (len(ks) > 1)} {', '.join(numbers)}" if numbers else f"{len(ks)} axial slices"
+    reason = (
+        "this model was never trained to measure, so any number that it gives is a guess, not a measurement. "
+        f"It saw {shown} in a {window_for(question)} window"
+    )
+    k = ks[0] if len(ks) == 1 else None
+    return Answer(
+        "review",
+        f"Not a measurement. The model says: {reply.text}",
+        reason=reason,
+        key_slice=k,
+        image=None if k is None else volume.sources[k],
+        strides=reply.strides,
+    )

@@ -1,0 +1,131 @@
+"""Look wide, then zoom: the sequence of looks that ends in a reading to report."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dicom_tools import Volume
+from medvlm_num.model import NumberVLM
+from medvlm_num.settings import ViewSettings
+from medvlm_num.tasks.measuring import looks
+from medvlm_num.tasks.measuring.reading import Reading, Subject, look
+from medvlm_num.views import View, nearest_slice
+
+WORTH_A_CLOSER_LOOK, SURE = 0.1, 0.9
+MAX_FITTED_LOOKS = 4
+SPECK_MM = 7.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The last reading. `settled` is false if its view never came to fit the object."""
+
+    reading: Reading
+    settled: bool
+
+
+# A search yields the look that it wants, and is sent the reading.
+Search = Generator[tuple[View, Subject, int], Reading, Outcome]
+
+
+def run_together(model: NumberVLM, searches: Sequence[Search]) -> list[Outcome]:
+    """Run searches side by side, so that the looks of each round go through the model as one batch."""
+    wanted = {index: next(search) for index, search in enumerate(searches)}
+    outcomes = {}
+    while wanted:
+        for index, reading in zip(list(wanted), look(model, list(wanted.values())), strict=True):
+            try:
+                wanted[index] = searches[index].send(reading)
+            except StopIteration as stop:
+                outcomes[index] = stop.value
+                del wanted[index]
+    return [outcomes[index] for index in range(len(searches))]
+
+
+def glance(volume: Volume, point_lps: np.ndarray, settings: ViewSettings) -> Search:
+    """Look once round a point."""
+    reading = yield looks.point_view(volume, point_lps, settings, field_mm=settings.first_field_mm), point_lps, 1
+    return Outcome(reading, settled=True)
+
+
+def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *, hint_mm: float = 0.0) -> Search:
+    """Widen until the thing at a point is in view, then fit the view to it. `hint_mm` is a rough box's width."""
+    field_mm, at_least_mm = min(max(settings.first_field_mm, 1.5 * hint_mm), looks.MAX_FIELD_MM), 0.0
+    scan_mm, outcomes = float((volume.spacing_mm[:2] * volume.shape[:2]).max()), []
+    while True:
+        reading = yield looks.point_view(volume, point_lps, settings, field_mm=field_mm), point_lps, 1
+        widest = field_mm * looks.WIDER > looks.MAX_FIELD_MM or field_mm > 1.5 * scan_mm
+        # A wide look cannot overrule a close one about something that the close one had wholly in view.
+        seen = _worth_following(reading) and reading.extent.width_mm > at_least_mm
+        outcome = Outcome(replace(reading, confidence=min(reading.confidence, WORTH_A_CLOSER_LOOK)), settled=True)
+        if seen and (widest or not reading.overflows):
+            fitted = yield from _close_in(reading, point_lps, settings)
+            # From afar a whole organ can pass for a mass, so what the close look missed must be certain.
+            outcome = fitted if not at_least_mm or fitted.reading.confidence > SURE else outcome
+        outcomes.append(outcome)
+        sure = [outcome for outcome in outcomes if outcome.reading.confidence > SURE]
+        if sure and sure[-1].reading.extent.width_mm > SPECK_MM:
+            return replace(sure[-1], settled=sure[-1].settled and len(sure) == 1)
+        # In soft tissue, a speck or nothing at all may be the grain inside a mass that only a wider look shows.
+        if widest or not (_in_tissue(volume, point_lps) or (seen and not sure)):
+            return max(outcomes, key=lambda outcome: outcome.reading.confidence)
+        field_mm, at_least_mm = field_mm * looks.WIDER, 0.0 if seen and reading.overflows else field_mm / 2
+
+
+def _close_in(reading: Reading, point_lps: np.ndarray, settings: ViewSettings) -> Search:
+    """Look again until the view fits what is seen in it."""
+    volume = reading.view.volume
+    is_vessel, clicked = reading.is_vessel, nearest_slice(volume, volume.to_voxel(point_lps)[2])
+    for _ in range(MAX_FITTED_LOOKS):
+        view = looks.lesion_view(volume, _next_extent(reading), settings)
+        if is_vessel:  # A vessel has no key slice of its own: it is measured where it was asked about.
+            view = replace(view, ks=(clicked,))
+        reading = yield view, point_lps, settings.mirrors
+        if not _worth_following(reading):
+            return Outcome(reading if reading.numbers else replace(reading, confidence=0.0), settled=True)
+        if reading.is_vessel and not is_vessel:
+            is_vessel = True
+            continue
+        wanted_mm = looks.lesion_view(volume, reading.extent, settings).field_mm
+        ends_in_view = is_vessel or settings.max_slices < 3 or not any(reading.open_ends)
+        if not reading.overflows and 0.72 < view.field_mm / wanted_mm < 1.4 and ends_in_view:
+            return Outcome(replace(reading, is_vessel=is_vessel), settled=True)
+    return Outcome(replace(reading, is_vessel=is_vessel), settled=False)
+
+
+def find_structure(volume: Volume, k: int, name: str, settings: ViewSettings) -> Search:
+    """Find a structure on the whole of slice `k`, then fit the view to it."""
+    reading = yield looks.whole_view(volume, k, settings), name, 1
+    for _ in range(MAX_FITTED_LOOKS):
+        if not _worth_following(reading):
+            break
+        reading = yield looks.structure_view(volume, reading.extent, settings), name, 1
+        if reading.numbers and not reading.overflows:
+            return Outcome(reading, settled=True)
+    return Outcome(reading, settled=False)
+
+
+def _in_tissue(volume: Volume, point_lps: np.ndarray) -> bool:
+    """Tell whether a point could lie deep in a mass, as one in air, lung or fat cannot."""
+    return bool(np.median(View.around(volume, point_lps, field_mm=12, size=6).sample()) > -30)
+
+
+def _worth_following(reading: Reading) -> bool:
+    return bool(reading.numbers) and reading.confidence > WORTH_A_CLOSER_LOOK
+
+
+def _next_extent(reading: Reading) -> looks.Extent:
+    """Return the extent seen, grown wherever the object ran out of view."""
+    extent, (open_low, open_high) = reading.extent, reading.open_ends
+    depth = extent.k_high - extent.k_low + 1
+    more = max(round(extent.width_mm / reading.view.volume.spacing_mm[2]) - depth, depth // 2, 1)
+    more = -(-more // 2) if open_low and open_high else more
+    return replace(
+        extent,
+        width_mm=extent.width_mm * (1.4 if reading.overflows else 1),
+        k_low=max(extent.k_low - more * open_low, 0),
+        k_high=min(extent.k_high + more * open_high, reading.view.volume.shape[2] - 1),
+    )

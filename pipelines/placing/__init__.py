@@ -1,0 +1,1 @@
+"""Find and measure the lesions that a report or an annotation names."""
