@@ -44,7 +44,11 @@ VARIANTS: list[tuple[str, dict[str, Any], int]] = [  # A name, changed settings,
     ("MODIX with the paper's entropy", {"modix": {"entropy": "paper", "reference_mm": None}}, 1),
     ("RNE with a linear head", {"codec": {"name": "linear"}}, 2),
     ("xVal", {"codec": {"name": "xval"}}, 1),
+    ("Added value", {"codec": {"name": "added"}}, 1),
+    ("One embedding per value", {"codec": {"name": "individual"}}, 1),
     ("Digit tokens", {"codec": {"name": "digits"}}, 1),
+    ("Digits with Number Token Loss", {"codec": {"name": "ntl"}}, 1),
+    ("Abacus", {"codec": {"name": "abacus"}}, 1),
     *((f"Scalar RND, p = {p}", {"codec": {"name": "scalar", "p": p, "weight": 300}}, 1) for p in (0, 0.1, 0.25, 0.5)),
 ]
 

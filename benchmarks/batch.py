@@ -22,8 +22,8 @@ from pathlib import Path
 import psutil
 
 from dicom_tools import Volume
+from dicom_tools.cores import usable_cores
 from dicom_tools.ct_writer import write_ct_series
-from pipelines.batch.workers import usable_cores
 from pipelines.phantoms import Lesion, make_phantom
 
 LESIONS = (Lesion((-84, 28, 20), 16, 12, 30), Lesion((88, 40, 20), 10, 8), Lesion((-88, -14, -100), 32, 24, hu=45))

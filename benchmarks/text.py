@@ -33,6 +33,7 @@ TEXTS: dict[str, Callable[[random.Random], str]] = {
     "numbers without a unit": lambda r: f"{r.randint(1, 9)} ",
     "one endless product": lambda r: f"{r.randint(1, 9)}x",
     "lists": lambda r: f"{r.randint(1, 99)}, {r.randint(1, 99)}, {r.randint(1, 99)} and 7 mm ",
+    "long lists": lambda r: ", ".join(r.choices("123456789", k=20)) + " and 7 mm ",
     "ranges": lambda r: f"{r.randint(1, 4)}-{r.randint(5, 9)}mm ",
     "digits": lambda r: "1234567890",
     "spaces": lambda r: "1" + " " * 999,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dicom_tools.cores import usable_cores
 from dicom_tools.decoding import NATIVE_SYNTAXES, SliceArray, decode, to_hu
 from dicom_tools.errors import InputError
 from dicom_tools.files import File
@@ -51,8 +51,8 @@ def image_hu(image: Image, data: bytes) -> np.ndarray:
 def _decoded(images: Sequence[Image]) -> Iterator[tuple[Image, np.ndarray]]:
     """Decode images in any order; compressed ones on several threads, since the codecs release the GIL."""
     stored = stored_bytes(images)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MAX_THREADS, sum(image.layout.encoding.syntax not in NATIVE_SYNTAXES for image in images))
+    compressed = sum(image.layout.encoding.syntax not in NATIVE_SYNTAXES for image in images)
+    threads = min(usable_cores(), _MAX_THREADS, compressed)
     if threads < 2:
         yield from ((image, image_hu(image, data)) for image, data in stored)
         return

@@ -47,7 +47,8 @@ class Study:
     def matching(self, series: int | str) -> list[Candidate]:
         """Return the candidates with this label, series number or series UID; the CT among them if there is any."""
         wanted = str(series).strip()
-        wanted = str(int(wanted)) if re.fullmatch(r"\d{1,12}", wanted) else wanted
+        if whole := re.fullmatch(r"(\d{1,12})(?:[.,]0)?", wanted):  # pandas writes 3.0 in a column that has gaps.
+            wanted = str(int(whole[1]))
         found = [
             c
             for c in self.candidates

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from medvlm_num.collector import collector_paused
+
 if TYPE_CHECKING:
     from medvlm_num.tasks.measuring import Measurer
     from medvlm_num.text import find_measurements
@@ -13,6 +15,7 @@ __all__ = ["Measurer", "find_measurements"]
 _HOMES = {"Measurer": "medvlm_num.tasks.measuring", "find_measurements": "medvlm_num.text"}
 
 
+@collector_paused()
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,6 +15,7 @@ from pathlib import Path
 import torch
 
 from dicom_tools import InputError
+from medvlm_num.files import replacing
 from medvlm_num.lora import adapter_state, load_adapter, merged_state
 from medvlm_num.model import NumberVLM
 from medvlm_num.settings import Settings
@@ -25,15 +26,12 @@ WEIGHTS, SETTINGS = "models/model.pt", "models/model.json"
 
 def save_model(model: NumberVLM, folder: str | os.PathLike[str]) -> None:
     """Write a model into a bundle folder. Neither file is ever left half written."""
-    weights, settings = Path(folder) / WEIGHTS, Path(folder) / SETTINGS
-    weights.parent.mkdir(parents=True, exist_ok=True)
     origin = model.backbone.origin
     state = adapter_state(model) if origin else merged_state(model)
-    torch.save({name: tensor.cpu() for name, tensor in state.items()}, weights.with_name("weights.part"))
-    stored = {"format": FORMAT, **asdict(model.settings.updated({"backbone": origin}))}
-    settings.with_name("settings.part").write_text(json.dumps(stored, indent=1))
-    weights.with_name("weights.part").replace(weights)
-    settings.with_name("settings.part").replace(settings)
+    with replacing(Path(folder) / SETTINGS) as settings, replacing(Path(folder) / WEIGHTS) as weights:
+        torch.save({name: tensor.cpu() for name, tensor in state.items()}, weights)
+        stored = {"format": FORMAT, **asdict(model.settings.updated({"backbone": origin}))}
+        settings.write_text(json.dumps(stored, indent=1))
 
 
 def read_settings(folder: str | os.PathLike[str]) -> Settings:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 
 import torch
+from torch import Tensor
+from torch.nn import functional
 
+from medvlm_num.batching import Batch
 from medvlm_num.memory import TO_ANSWER, memory_advice
-from medvlm_num.model import NumberVLM
+from medvlm_num.model import DecoderInput, NumberVLM
 from medvlm_num.prompt import Prompt, Reply
 
 
@@ -23,6 +27,39 @@ def _full_precision() -> Iterator[None]:
         convolutions.fp32_precision = before
 
 
+class _Transcript:
+    """A batch's prompts, and `room` tokens of answer, of which the decoder reads what its cache lacks."""
+
+    def __init__(self, model: NumberVLM, batch: Batch, given: DecoderInput, room: int, *, use_cache: bool) -> None:
+        self.model, self.embedded, self.use_cache = model, given.embedded, use_cache
+        self.start = batch.ids.shape[1]
+        self.ids = functional.pad(batch.ids, (0, room))
+        self.mask = functional.pad(batch.mask, (0, room), value=True)
+        self.embeddings = functional.pad(given.embeddings, (0, 0, 0, room))
+        later = given.positions[..., -1:] + torch.arange(1, room + 1, device=model.device)
+        self.positions = torch.cat([given.positions, later], -1)
+        self.forget()
+
+    def forget(self) -> None:
+        """Empty the cache. Not every family's can be cut back to a given token."""
+        self.cache, self.cached = self.model.backbone.new_cache() if self.use_cache else None, 0
+
+    def write(self, step: int, ids: Tensor, values: Tensor | None = None) -> None:
+        """Set the answers' tokens from `step` on to `ids` [batch, count], with the `values` of any `[NUM]`."""
+        first, end = self.start + step, self.start + step + ids.shape[1]
+        self.ids[:, first:end] = ids
+        new = self.model.codec.encode_digits(self.model.backbone.embed_tokens(ids), self.ids[:, :end])
+        self.embeddings[:, first:end] = new if values is None else self.model.encode_numbers(new, ids, values)
+
+    def read(self, step: int, ahead: int) -> list[Tensor]:
+        """Return the hidden states [batch, width] that predict the answers' token `step`, and `ahead` more."""
+        first, end = self.cached, self.start + step + ahead
+        embeddings, positions = self.embeddings[:, first:end], self.positions[..., first:end]
+        hidden = self.model.backbone.decode(embeddings, positions, self.mask[:, :end], self.cache, self.embedded)
+        self.cached = end if self.use_cache else 0
+        return [hidden[:, place] for place in range(-ahead - 1, 0)]
+
+
 @memory_advice(TO_ANSWER)
 @_full_precision()
 @torch.inference_mode()
@@ -32,41 +69,46 @@ def generate(
     *,
     max_tokens: int = 96,
     max_numbers: int | None = None,
+    draft: str = "",
     use_cache: bool = True,
     never_open_with: int | None = None,
 ) -> list[Reply]:
-    """Answer a batch of prompts. A reply does not depend on the others in the batch, or on the cache.
+    """Answer a batch of prompts. A reply does not depend on the others in the batch, on the draft, or on the cache.
 
     Args:
         model: In evaluation mode.
         prompts: Their answers, if any, are ignored.
         max_tokens: Stop after this many tokens.
         max_numbers: Stop an answer once it has this many `[NUM]` tokens.
+        draft: The likely answer. Its words are read ahead and then checked, so a right one costs no step of its own.
         use_cache: Keep keys and values, rather than read the whole sequence again at each step.
         never_open_with: A token that may not start the answer. `Reply.opening` still gives its probability.
     """
     backbone, batch = model.backbone, model.batch(prompts)
     given = model.decoder_input(batch, prompts, batch.values)
-    embeddings, positions, anchor = given.embeddings, given.positions, model.anchor()
-    length = batch.mask.shape[1]
-    mask = torch.cat([batch.mask, batch.mask.new_ones(len(prompts), max_tokens)], 1)
-    cache = backbone.new_cache() if use_cache else None
+    transcript, key = _Transcript(model, batch, given, max_tokens, use_cache=use_cache), model.number_key()
+    drafted = backbone.answer_ids(draft)[:max_tokens] if draft else []
+    draft_ids = torch.tensor(drafted, dtype=torch.long).to(model.device, non_blocking=True).expand(len(prompts), -1)
+    decoded = torch.zeros(len(prompts), max_tokens, 3, device=model.device)
     answers: list[list[int]] = [[] for _ in prompts]
-    open_rows, decoded = set(range(len(prompts))), []
+    open_rows, states, on_draft = set(range(len(prompts))), list[Tensor](), True
     for step in range(max_tokens):
-        hidden = backbone.decode(embeddings, positions, mask[:, : length + step], cache, given.embedded)[:, -1]
+        if not states:
+            words = len([*takewhile(backbone.num_id.__ne__, drafted[step:])]) if on_draft else 0
+            if words:
+                transcript.write(step, draft_ids[:, step : step + words])
+            states = transcript.read(step, words)
+        hidden = states.pop(0)
         logits = backbone.logits(hidden)
         if step == 0:
             opening = logits.float().softmax(-1)
             if never_open_with is not None:
                 logits[:, never_open_with] = -torch.inf
         ids = logits.argmax(-1)
-        chosen = ids.tolist()  # The step's one wait for the device: it tells when to stop.
-        new = backbone.embed_tokens(ids)
-        decoded.append(hidden.new_zeros(len(prompts), 3, dtype=torch.float32))
+        chosen, values = ids.tolist(), None  # The step's one wait for the device: it tells when to stop.
         if backbone.num_id in chosen:
-            decoded[-1] = model.codec.decode(hidden, anchor)
-            new = model.encode_numbers(new, ids, decoded[-1][:, 0])
+            decoded[:, step] = numbers = model.codec.decode(hidden, key)
+            values = numbers[:, :1]
         for row in list(open_rows):
             if chosen[row] != backbone.end_id:
                 answers[row].append(chosen[row])
@@ -74,20 +116,31 @@ def generate(
                 open_rows.remove(row)
         if not open_rows:
             break
-        if use_cache:
-            embeddings, positions = new[:, None], positions[..., -1:] + 1
-        else:
-            embeddings = torch.cat([embeddings, new[:, None]], 1)
-            positions = torch.cat([positions, positions[..., -1:] + 1], -1)
+        on_draft = all([chosen[row]] == drafted[step : step + 1] for row in open_rows)
+        if states and not on_draft:
+            states = []
+            transcript.forget()
+        if not states:
+            transcript.write(step, ids[:, None], values)
+    return _replies(model, prompts, given, answers, decoded, opening)
 
+
+def _replies(
+    model: NumberVLM,
+    prompts: Sequence[Prompt],
+    given: DecoderInput,
+    answers: Sequence[Sequence[int]],
+    decoded: Tensor,
+    opening: Tensor,
+) -> list[Reply]:
     # The next line's wait covers these copies too.
     maps = [logits.sigmoid().to("cpu", non_blocking=True) for logits in given.embedded.focus or ()]
-    numbers, openings = torch.stack(decoded, 1).cpu().numpy(), opening.cpu().numpy()
+    numbers, openings = decoded.cpu().numpy(), opening.cpu().numpy()
     strides = given.strides.cpu()
     replies = []
     for row, answer in enumerate(answers):
-        at = [index for index, token in enumerate(answer) if token == backbone.num_id]
-        text, values = model.codec.read(backbone.answer_text(answer), numbers[row, at].astype(float))
+        at = [index for index, token in enumerate(answer) if token == model.backbone.num_id]
+        text, values = model.codec.read(model.backbone.answer_text(answer), numbers[row, at].astype(float))
         seen = maps[row].numpy() if maps else None
         replies.append(Reply(text, values, openings[row], seen, strides.report(row, len(prompts[row].images))))
     return replies

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from medvlm_num.backbones import Embedded, make_backbone
 from medvlm_num.batching import Batch, make_batch
-from medvlm_num.codecs import make_codec
+from medvlm_num.codecs import DIGITS, make_codec
 from medvlm_num.modix import Strides, modix
 from medvlm_num.prompt import Prompt
 from medvlm_num.settings import Settings
@@ -44,7 +44,8 @@ class NumberVLM(nn.Module):
         super().__init__()
         self.settings = settings
         self.backbone = make_backbone(**settings.backbone)
-        self.codec = make_codec(settings.codec, self.backbone.width)
+        digit_ids = [self.backbone.answer_ids(digit)[-1] for digit in DIGITS]
+        self.codec = make_codec(settings.codec, self.backbone.width, digit_ids)
         self.progress = 1.0
 
     @property
@@ -52,9 +53,9 @@ class NumberVLM(nn.Module):
         """Where the weights are."""
         return self.codec.omega.device
 
-    def anchor(self) -> Tensor:
-        """Return the unrotated embedding of `[NUM]`."""
-        return self.backbone.embed_tokens(torch.full((1,), self.backbone.num_id, device=self.device))[0]
+    def number_key(self) -> Tensor:
+        """Return what the codec decodes numbers against, from the unrotated embedding of `[NUM]`."""
+        return self.codec.key(self.backbone.embed_tokens(torch.full((1,), self.backbone.num_id, device=self.device))[0])
 
     def batch(self, prompts: Sequence[Prompt], *, with_answers: bool = False) -> Batch:
         """Tokenise prompts for this model."""
@@ -67,7 +68,7 @@ class NumberVLM(nn.Module):
     def decoder_input(self, batch: Batch, prompts: Sequence[Prompt], values: Tensor) -> DecoderInput:
         """Merge slices and text, encode the numbers and set the positions."""
         embedded = self.backbone.embed(batch.ids, batch.mask, batch.in_prompt, prompts)
-        embeddings = self.encode_numbers(embedded.embeddings, batch.ids, values)
+        embeddings = self.encode_numbers(self.codec.encode_digits(embedded.embeddings, batch.ids), batch.ids, values)
         strides = modix(embeddings, batch.in_prompt, embedded.slice_index, batch.step_mm, self.settings.modix)
         return DecoderInput(embeddings, self.backbone.place(strides.steps * batch.mask, embedded), embedded, strides)
 
@@ -82,10 +83,11 @@ class NumberVLM(nn.Module):
         logits = self.backbone.logits(hidden[batch.answer_at - 1])
         with torch.autocast(self.device.type, enabled=False):
             truths = batch.values.flatten()[batch.number_at]
-            numbers = self.codec.loss(hidden[batch.number_at - 1], self.anchor(), truths, self.progress)
+            numbers = self.codec.loss(hidden[batch.number_at - 1], self.number_key(), truths, self.progress)
             if "weights" in given.embedded.extras:
                 numbers = numbers * given.embedded.extras["weights"][batch.number_at // batch.ids.shape[1]]
-            text = functional.cross_entropy(logits.float(), batch.ids.flatten()[batch.answer_at], reduction="sum")
+            logits, targets = logits.float(), batch.ids.flatten()[batch.answer_at]
+            text = functional.cross_entropy(logits, targets, reduction="sum") + self.codec.digit_loss(logits, targets)
             # Summed per answer: a mean over tokens would drown the one word that decides whether to answer.
             parts = {
                 "text": text / len(prompts) / 4,

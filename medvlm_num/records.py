@@ -12,6 +12,7 @@ import nibabel
 import numpy as np
 
 from dicom_tools import InputError, Volume, read_volume
+from medvlm_num.files import replacing
 
 FORMAT = 1
 FILE_NAME = "records.jsonl"
@@ -77,15 +78,14 @@ class Record:
 def write_records(records: Iterable[Record], folder: str | os.PathLike[str]) -> Path:
     """Write `records.jsonl`. Files inside the folder get relative paths, so that it can be moved."""
     path = Path(folder).resolve() / FILE_NAME
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.with_suffix(".part").open("w", encoding="utf-8") as file:
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
         for record in records:
             stored = {key: value for key, value in asdict(record).items() if value not in (None, "")}
             for key in {"image", "mask"} & stored.keys():
                 target = Path(stored[key]).resolve()
                 stored[key] = str(target.relative_to(path.parent) if target.is_relative_to(path.parent) else target)
             file.write(json.dumps({"format": FORMAT, **stored}) + "\n")
-    return path.with_suffix(".part").replace(path)
+    return path
 
 
 def read_records(path: str | os.PathLike[str] | None, split: str | None = None) -> list[Record]:

@@ -30,6 +30,11 @@ def nearest_slice(volume: Volume, k: float) -> int:
     return int(np.clip(np.floor(k + 0.5 + 1e-3 * headward(volume)), 0, volume.shape[2] - 1))
 
 
+def middle_slice(volume: Volume) -> int:
+    """Return the slice that a question about a structure means if it names none."""
+    return nearest_slice(volume, (volume.shape[2] - 1) / 2)
+
+
 @dataclass(frozen=True)
 class View:
     """Where a view lies in an axial volume.

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from types import TracebackType
 
 from dicom_tools import InputError
+from medvlm_num.collector import skip_last_collection
 
 
 def guard_command_line() -> None:
@@ -24,6 +25,7 @@ def guard_command_line() -> None:
     from monai.bundle import ConfigParser, run
 
     sys.excepthook = _report
+    skip_last_collection()
     words = [part for word in sys.argv[2:] for part in (word.split("=", 1) if word.startswith("--") else [word])]
     words = [word.replace("-", "_").replace("__", "--", 1) if word.startswith("--") else word for word in words]
     if "--config_file" in words[:-1]:

@@ -11,16 +11,29 @@ from torch import Tensor, nn
 from medvlm_num.codecs.rotary import frequencies, rotate
 from medvlm_num.settings import CodecSettings
 
+DIGITS = "0123456789."
+
 
 class Codec(nn.Module):
-    """Encodes by RNE; subclasses decode. `anchor` is always the unrotated embedding of `[NUM]`, [width]."""
+    """Encodes by RNE; subclasses decode.
+
+    Args:
+        width: The size of an embedding.
+        digit_ids: The backbone's token for each of `DIGITS`, for codecs that spell numbers out.
+    """
 
     omega: Tensor
+    digit_ids: Tensor
 
-    def __init__(self, settings: CodecSettings, width: int) -> None:
+    def __init__(self, settings: CodecSettings, width: int, digit_ids: Sequence[int]) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.width = settings, width
         self.register_buffer("omega", frequencies(width, settings.base), persistent=False)
+        self.register_buffer("digit_ids", torch.tensor(digit_ids, dtype=torch.long), persistent=False)
+        self.build()
+
+    def build(self) -> None:
+        """Make the codec's own tables and layers."""
 
     def candidates(self, step: float) -> Tensor:
         """Return evenly spaced values that span the codec's range."""
@@ -39,10 +52,22 @@ class Codec(nn.Module):
         """Return the embeddings [..., width] of `[NUM]` tokens that carry `values` [...]."""
         return rotate(embeddings, values, self.omega)
 
-    def decode(self, hidden: Tensor, anchor: Tensor) -> Tensor:
+    def encode_digits(self, embeddings: Tensor, ids: Tensor) -> Tensor:
+        """Return the embeddings [batch, new, width] of the last tokens of `ids` [batch, length]."""
+        return embeddings
+
+    def key(self, anchor: Tensor) -> Tensor:
+        """Return what `decode` and `loss` need of the unrotated embedding of `[NUM]`. It serves a whole answer."""
+        return anchor
+
+    def decode(self, hidden: Tensor, key: Tensor) -> Tensor:
         """Return [count, 3]: the value, and its 5% and 95% quantile, for hidden states [count, width]."""
         raise NotImplementedError
 
-    def loss(self, hidden: Tensor, anchor: Tensor, values: Tensor, progress: float) -> Tensor:
+    def loss(self, hidden: Tensor, key: Tensor, values: Tensor, progress: float) -> Tensor:
         """Return each number's loss [count]. `progress` runs from 0 to 1 over the training."""
         raise NotImplementedError
+
+    def digit_loss(self, logits: Tensor, targets: Tensor) -> Tensor | float:
+        """Return what to add to the summed cross-entropy of the answers' tokens `targets` [count]."""
+        return 0.0

@@ -6,7 +6,6 @@ from torch import Tensor
 
 from medvlm_num.codecs.base import Codec
 from medvlm_num.codecs.rotary import as_pairs
-from medvlm_num.settings import CodecSettings
 
 
 class ScalarCodec(Codec):
@@ -18,9 +17,8 @@ class ScalarCodec(Codec):
     grid: Tensor
     cosines: Tensor
 
-    def __init__(self, settings: CodecSettings, width: int) -> None:
-        super().__init__(settings, width)
-        grid = self.candidates(settings.step)
+    def build(self) -> None:
+        grid = self.candidates(self.settings.step)
         self.register_buffer("grid", grid[grid >= 0], persistent=False)
         self.register_buffer("cosines", (self.grid[:, None] * self.omega).cos(), persistent=False)
 
@@ -30,11 +28,11 @@ class ScalarCodec(Codec):
         energy = emphasis * (x * x.conj()).real
         return (as_pairs(hidden) * x.conj()).real @ emphasis / energy.sum(), energy / energy.sum()
 
-    def decode(self, hidden: Tensor, anchor: Tensor) -> Tensor:
-        score, weights = self._score(hidden, anchor)
+    def decode(self, hidden: Tensor, key: Tensor) -> Tensor:
+        score, weights = self._score(hidden, key)
         nearest = (score[:, None] - self.cosines @ weights).abs().argmin(-1)
         return self.grid[nearest, None].expand(-1, 3)
 
-    def loss(self, hidden: Tensor, anchor: Tensor, values: Tensor, progress: float) -> Tensor:
-        score, weights = self._score(hidden, anchor)
+    def loss(self, hidden: Tensor, key: Tensor, values: Tensor, progress: float) -> Tensor:
+        score, weights = self._score(hidden, key)
         return progress * (score - (values[:, None] * self.omega).cos() @ weights).square()

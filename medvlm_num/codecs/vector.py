@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from medvlm_num.codecs.base import Codec
-from medvlm_num.codecs.rotary import as_pairs, turns
-from medvlm_num.settings import CodecSettings
+from medvlm_num.codecs.rotary import as_pairs, rotate, turns
 
 MAX_FINE_CANDIDATES = 2048
 COARSE_STEP = 1.0  # No frequency exceeds one radian per unit, so no peak hides between such candidates.
@@ -21,43 +21,42 @@ class VectorCodec(Codec):
     table: Tensor
     levels: Tensor
 
-    def __init__(self, settings: CodecSettings, width: int) -> None:
-        super().__init__(settings, width)
+    def build(self) -> None:
+        settings = self.settings
         self.refines = (settings.high - settings.low) / settings.step > MAX_FINE_CANDIDATES
         self.register_buffer("grid", self.candidates(COARSE_STEP if self.refines else settings.step), persistent=False)
-        self.register_buffer("table", self._table(self.grid), persistent=False)
-        self.register_buffer("levels", torch.tensor([0.5, 0.05, 0.95]), persistent=False)
+        self.register_buffer("table", torch.view_as_real(turns(self.grid, self.omega)), persistent=False)
+        self.register_buffer("levels", torch.tensor([[0.5], [0.05], [0.95]]), persistent=False)
+        self.cell = (settings.high - settings.low) / (len(self.grid) - 1)
 
-    def _table(self, grid: Tensor) -> Tensor:
-        return torch.view_as_real(turns(grid, self.omega)).flatten(-2)
-
-    def _phases(self, hidden: Tensor, anchor: Tensor) -> Tensor:
-        """Fold the anchor into the hidden state, so that the table stays valid while the anchor trains."""
+    def key(self, anchor: Tensor) -> Tensor:
+        """Return R(mΩ)x for every candidate m, [candidates, width], so that a number costs one product."""
         anchor = anchor.float()
         scaled = anchor * (self.settings.gain * anchor.square().mean().rsqrt())
-        return torch.view_as_real(as_pairs(hidden) * as_pairs(scaled).conj()).flatten(-2)
+        return torch.view_as_real(as_pairs(scaled) * torch.view_as_complex(self.table)).flatten(-2)
 
-    def decode(self, hidden: Tensor, anchor: Tensor) -> Tensor:
-        phases = self._phases(hidden, anchor)
-        scores, grid = phases @ self.table.T, self.grid.expand(len(hidden), -1)
-        if self.refines:
-            low, high = _quantiles(scores, grid, self.levels.new_tensor([1e-3, 1 - 1e-3])).T[..., None]
-            low, high = (low - 2).clamp(min=self.settings.low), (high + 2).clamp(max=self.settings.high)
-            grid = torch.lerp(low, high, torch.linspace(0, 1, REFINED_CANDIDATES, device=grid.device))
-            scores = (self._table(grid) @ phases[..., None])[..., 0]
-        return _quantiles(scores, grid, self.levels)
+    def decode(self, hidden: Tensor, key: Tensor) -> Tensor:
+        scores, start = functional.linear(hidden.float(), key), self.settings.low - self.cell / 2
+        if not self.refines:
+            return _cells_below(scores, self.levels).mul_(self.cell).add_(start)
+        low, high = (start + self.cell * _cells_below(scores, self.levels.new_tensor([[1e-3], [0.999]]))).T[..., None]
+        low, high = (low - 2).clamp(min=self.settings.low), (high + 2).clamp(max=self.settings.high)
+        cell = (high - low) / (REFINED_CANDIDATES - 1)
+        grid = low + cell * torch.arange(REFINED_CANDIDATES, device=key.device)
+        scores = (rotate(key[0], grid - self.settings.low, self.omega) @ hidden.float()[..., None])[..., 0]
+        return low + cell * (_cells_below(scores, self.levels) - 0.5)
 
-    def loss(self, hidden: Tensor, anchor: Tensor, values: Tensor, progress: float) -> Tensor:
+    def loss(self, hidden: Tensor, key: Tensor, values: Tensor, progress: float) -> Tensor:
         sigma = max(self.settings.sigma, COARSE_STEP / 2) if self.refines else self.settings.sigma
         target = (-0.5 * ((self.grid - values[:, None]) / sigma).square()).softmax(-1)
-        scores = self._phases(hidden, anchor) @ self.table.T
-        return torch.nn.functional.cross_entropy(scores, target, reduction="none")
+        return functional.cross_entropy(functional.linear(hidden.float(), key), target, reduction="none")
 
 
-def _quantiles(scores: Tensor, grid: Tensor, levels: Tensor) -> Tensor:
-    """Quantiles of softmax(scores), each candidate's mass spread over its cell so that they vary smoothly."""
-    mass = scores.softmax(-1)
-    cumulative = mass.cumsum(-1)
-    cell = torch.searchsorted(cumulative, levels.repeat(len(scores), 1)).clamp(max=grid.shape[1] - 1)
-    overshoot = (cumulative.gather(1, cell) - levels) / mass.gather(1, cell)
-    return grid.gather(1, cell) + (0.5 - overshoot) * (grid[:, 1:2] - grid[:, :1])
+def _cells_below(scores: Tensor, levels: Tensor) -> Tensor:
+    """Count the cells below each quantile [levels, 1] of softmax(scores), as [count, levels].
+
+    A candidate's mass is spread over its cell, so the count varies smoothly. It takes few operations, since starting
+    one costs more than running it.
+    """
+    mass = scores.softmax(-1).unsqueeze(1).clamp_(min=1e-20)
+    return (levels - mass.cumsum(-1)).div_(mass).add_(1).clamp_(0, 1).sum(-1)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from dicom_tools import InputError
-from medvlm_num.text import Row, name_key, read_coordinates, read_table
+from medvlm_num.text import Row, name_key, read_coordinates, read_table, refuse_misspelt
 from medvlm_num.text.tables import MAX_TABLE_MB, read_text
 
 FRAME_COLUMNS = {"lps": "xyz", "ras": "ras", "voxel": "ijk"}
 _TEXTS = ("image", "series", "question", "report", "label")
+_NAMES = (*_TEXTS, "voxel", *"xyz")
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,6 @@ def gather_requests(single: Mapping[str, Any], datalist: str | None, dataset_dir
         asked = [Request(number, point, label=label)] if point else []
         asked += [Request(number, question=question, label=label)] if question else []
         asked += [Request(number, report=root / report.replace("\\", "/"))] if report else []
-        series = re.sub(r"^(\d+)[.,]0$", r"\1", series)  # As pandas writes a column that has gaps.
         scans[root / image.replace("\\", "/"), series or None] += asked
     return [ScanRequests(*scan, requests) for scan, requests in scans.items()]
 
@@ -77,15 +75,6 @@ def _point(given: Any, frame: str, where: str) -> list[float]:
     if not (point := read_coordinates(given, 3)):
         raise InputError(f"{where}: {frame} needs three numbers, as in 12,-40.5,7")
     return point
-
-
-def _refuse_misspelt(names: list[str], where: str) -> None:
-    """Other names are allowed, but one that was meant to be ours would lose its work unnoticed."""
-    keys = [name_key(name) for name in names]
-    absent = [name for name in (*_TEXTS, "voxel") if name not in keys]
-    for name, key in zip(names, keys, strict=True):
-        if meant := difflib.get_close_matches(key, absent, cutoff=0.8):
-            raise InputError(f"{where} has {name!r}: name it {meant[0]}, or something unlike it")
 
 
 def _json_items(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -97,13 +86,13 @@ def _json_items(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise InputError('the list must look like [{"image": "scan.nii.gz", "lps": [12, -40.5, 7]}]')
     for number, item in enumerate(items, 1):
-        _refuse_misspelt(list(item), where := f"item {number} of the list")
+        refuse_misspelt(list(item), _NAMES, where=(where := f"item {number} of the list"))
         yield where, {name_key(key): value for key, value in item.items()}
 
 
 def _csv_items(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     table = read_table(path, required=["image"], what="the list")
-    _refuse_misspelt(table.columns, "the list")
+    refuse_misspelt(table.columns, _NAMES, where="the list")
     for row in table:
         points = {frame: _cells(row, frame) for frame in FRAME_COLUMNS}
         yield f"line {row.line} of the list", {key: row[key] for key in _TEXTS} | points

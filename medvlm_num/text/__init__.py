@@ -4,7 +4,7 @@ from medvlm_num.text.anatomy import NODE, site_and_side
 from medvlm_num.text.measurements import Mention, find_measurements
 from medvlm_num.text.numbers import NUM, join_numbers, read_coordinates, split_numbers
 from medvlm_num.text.reports import read_report, read_reports, report_key
-from medvlm_num.text.tables import Row, Table, name_key, read_table, write_table
+from medvlm_num.text.tables import Row, Table, name_key, read_table, refuse_misspelt, write_table
 
 __all__ = [
     "NODE",
@@ -19,6 +19,7 @@ __all__ = [
     "read_report",
     "read_reports",
     "read_table",
+    "refuse_misspelt",
     "report_key",
     "site_and_side",
     "split_numbers",

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from dicom_tools import InputError
+from medvlm_num.collector import collector_paused
 from medvlm_num.text.anatomy import NODE
 from medvlm_num.text.cues import NO_CUES, Cue, Cues
 from medvlm_num.text.gaps import NOWHERE, Gap, read_gap
@@ -54,6 +55,7 @@ class Mention:
     image: int | None = None
 
 
+@collector_paused()
 def find_measurements(text: str) -> list[Mention]:
     """Return the lengths, areas, volumes and attenuations in `text`, in order, in time linear in its length.
 
@@ -79,14 +81,14 @@ def find_measurements(text: str) -> list[Mention]:
             mentions.append(mention)
             if last and last.prior and lead.text in _LISTING and last.unit == unit:
                 mention.prior = text[last.span[1] - 1].isdigit() or Cue.RESPECTIVELY in trail.after
-        cues = (before, trail.after)
+        cues = _QUIET
         if before or trail.after:
-            _read_cues(mention, *cues)
+            _read_cues(mention, *(cues := (before, trail.after)))
         if (
             last
             and last is not mention
             and last.unit == unit
-            and (cues != _QUIET or last_cues != _QUIET or lead.text in _ARROWS)
+            and (cues is not _QUIET or last_cues is not _QUIET or lead.text in _ARROWS)
         ):
             _compare(last, mention, last_cues, cues, lead.text)
         if lead.head is not NOWHERE or trail.tail is not NOWHERE or (last and (last.site or last.side or last.image)):

@@ -56,7 +56,8 @@ _ITEM = rf"(?>{_DIGITS})(?:{_BEFORE_UNIT}(?>{_UNIT})(?!{_OTHER_QUANTITY})())?"  
 _GROUP = re.compile(
     r"(?=[\d.½¼¾])(?:(?<![a-z\d])(?<!\d\.)(?<![.)](?=\.))|(?<=[a-z]{4})(?=\d))"
     r"(?<!\b[ctls]\d[-/])(?<!\b[ctls]\d\d[-/])"  # Not the second half of a level such as L4-5.
-    rf"{_ITEM}(?:{_BY}{_ITEM}){{0,3}}+"
+    # The first form is a short cut, for a whole number that plainly leads on in a list or a range.
+    rf"(?:\d{{1,7}}+(?=, \d|-\d++(?!/))|{_ITEM}(?:{_BY}{_ITEM}){{0,3}}+)"
     rf"|\b(?:(?:{'|'.join(_WORDS)})[ -](?={_LENGTH})(?>{_UNIT})(?!{_OTHER_QUANTITY})"
     r"|(?:sub|infra)-? ?(?:centim[eé]t(?:er|re|ric|rique)s?|cm)\b"
     rf"|(?:{_HOUNSFIELD})\)?(?: values?| density)?(?: ?[=:] ?| of | was | is )(?:about |(?:less|more|greater) than )?"

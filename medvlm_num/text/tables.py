@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import csv
 import datetime
+import difflib
 import io
 import math
 import re
@@ -15,8 +16,6 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
-
-from bs4 import UnicodeDammit
 
 from dicom_tools import InputError
 from medvlm_num.text.dates import date_readings
@@ -35,6 +34,8 @@ _FLAGS = {
 
 def read_text(path: str | Path, *, max_mb: int) -> str:
     """Read a text file that was saved as UTF-8, UTF-16 or Windows-1252."""
+    from bs4 import UnicodeDammit
+
     with Path(path).open("rb") as file:
         data = file.read(max_mb * 2**20 + 1)
     if len(data) > max_mb * 2**20:
@@ -48,6 +49,16 @@ def read_text(path: str | Path, *, max_mb: int) -> str:
 def name_key(name: str) -> str:
     """Reduce a name to its letters and numbers, so that "Long (mm)" is `long_mm`, while "1.1" is not "11"."""
     return re.sub(r"(?<!\d)[\W_]+|(?<=\d)[\W_]++(?!\d)", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def refuse_misspelt(names: Sequence[str], known: Sequence[str], *, where: str) -> None:
+    """Other names are allowed, but one that was meant to be among the `known` would lose its work unnoticed."""
+    keys = list(map(name_key, names))
+    absent = [name for name in known if name not in keys]
+    for given, key in zip(names, keys, strict=True):
+        meant = [name for name in absent if key in (f"{name}mm", f"{name}lps", f"{name}number", f"coord{name}")]
+        if meant := meant or difflib.get_close_matches(key, [name for name in absent if len(name) > 3], cutoff=0.8):
+            raise InputError(f"{where} has {given!r}: name it {meant[0]}, or something unlike it")
 
 
 @dataclass(frozen=True)

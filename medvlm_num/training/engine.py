@@ -23,6 +23,7 @@ from tqdm import tqdm
 
 from dicom_tools import InputError
 from medvlm_num.devices import has_fast_bfloat16
+from medvlm_num.files import replacing
 from medvlm_num.memory import TO_TRAIN, memory_advice
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt
@@ -222,9 +223,8 @@ class NumberTrainer(SupervisedTrainer):
             "weights": {name: p.detach() for name, p in self.model.named_parameters() if p.requires_grad},
             "optimizer": self.optimizer.state_dict(),
         }
-        self.state_path.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(state, self.state_path.with_suffix(".part"))
-        self.state_path.with_suffix(".part").replace(self.state_path)
+        with replacing(self.state_path) as partial_path:
+            torch.save(state, partial_path)
 
     def _resume(self) -> None:
         if not self.state_path.exists():

@@ -28,7 +28,7 @@ from medvlm_num.tasks.measuring.measurer import BUNDLED
 from medvlm_num.tasks.measuring.questions import named_slice, normalised, understand
 from medvlm_num.text import split_numbers
 from medvlm_num.transforms.tensors import as_loaded, as_volume
-from medvlm_num.views import SLICE_UNITS, UNITS, nearest_slice, to_channels
+from medvlm_num.views import SLICE_UNITS, UNITS, middle_slice, nearest_slice, to_channels
 
 Item = Mapping[Hashable, Any]
 _FRAMES = ("lps", "ras", "voxel")
@@ -79,7 +79,7 @@ class MakeViewd(MapTransform):
         else:
             k = named_slice(volume, data["question"])
             if k is None and _structure(data["question"], self.settings):
-                k = nearest_slice(volume, (volume.shape[2] - 1) / 2)
+                k = middle_slice(volume)
             view = whole_view(volume, k, views)
         first = view.to_lps([UNITS / view.size / 2] * 2, view.ks[0])
         affine_lps = np.eye(4)

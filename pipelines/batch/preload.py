@@ -2,8 +2,11 @@
 
 import gc
 
-import pipelines.batch.task
-import pipelines.outputs.study_files  # noqa: F401
-from medvlm_num import Measurer  # noqa: F401
+from medvlm_num.collector import collector_paused
 
-gc.freeze()  # Collections in the workers then skip these objects, and their memory stays shared.
+with collector_paused():
+    import pipelines.batch.task
+    import pipelines.outputs.study_files  # noqa: F401
+    from medvlm_num import Measurer  # noqa: F401
+
+    gc.freeze()  # Collections in the workers then skip these objects, and their memory stays shared.

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dicom_tools import Finding, InputError
+from dicom_tools.cores import usable_cores
 from pipelines.batch.delivery import Delivery
 from pipelines.batch.history import histories
 from pipelines.batch.plan import Plan, Planned, make_plan
 from pipelines.batch.progress import progress_bar
 from pipelines.batch.settings import Settings
 from pipelines.batch.task import Model, Task, identify, run_task
-from pipelines.batch.workers import MAX_DEFAULT_WORKERS, DaskWorkers, LocalWorkers, Lost, Workers, usable_cores
+from pipelines.batch.workers import MAX_DEFAULT_WORKERS, DaskWorkers, LocalWorkers, Lost, Workers
 from pipelines.batch.worklist import read_worklist
 from pipelines.outputs.publish import publish
 from pipelines.results import ResultFolder, StudyResult

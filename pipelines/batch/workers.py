@@ -31,11 +31,6 @@ class Lost:
     reason: str
 
 
-def usable_cores() -> int:
-    """Count the cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _with_deadline(function: Callable[[_Task], _Result], task: _Task, timeout_s: float) -> _Result:
     # faulthandler's watchdog needs no interpreter lock, so it ends even a decoder that hangs while holding it.
     with _ONE_AT_A_TIME, open(os.devnull, "w") as nowhere:  # noqa: PTH123

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dicom_tools import InputError
-from medvlm_num.text import Row, Table, name_key, read_table
+from medvlm_num.text import Row, read_table, refuse_misspelt
 from pipelines.study import Request
 
 _STUDY_COLUMNS = ("study", "study_uid", "StudyInstanceUID", "accession", "accession_number", "folder", "VolumeName")
@@ -34,19 +32,9 @@ def read_worklist(path: str | Path, *, root: Path | None = None) -> list[Line]:
     """
     table = read_table(path, required=[_STUDY_COLUMNS], what="the worklist")
     study_column = next(column for column in _STUDY_COLUMNS if column in table)
-    _refuse_misspelt_columns(table)
+    refuse_misspelt(table.columns, _WORK_COLUMNS, where="the worklist")
     folders = [Path(path).absolute().parent, *([root] if root else [])]
     return [Line(row.line, row.text(study_column), _requests(row), _report(row, folders)) for row in table]
-
-
-def _refuse_misspelt_columns(table: Table) -> None:
-    """Other columns are allowed, but one that was meant to be ours would lose its work unnoticed."""
-    absent = [name for name in _WORK_COLUMNS if name not in table]
-    for column in table.columns:
-        key = name_key(column)
-        meant = [name for name in absent if key in (f"{name}mm", f"{name}lps", f"{name}number", f"coord{name}")]
-        if meant := meant or difflib.get_close_matches(key, [name for name in absent if len(name) > 3], cutoff=0.8):
-            raise InputError(f"the worklist has a column named {column!r}: name it {meant[0]}, or something unlike it")
 
 
 def _together(row: Row, *columns: str) -> tuple[float, ...] | None:
@@ -61,8 +49,6 @@ def _together(row: Row, *columns: str) -> tuple[float, ...] | None:
 def _requests(row: Row) -> tuple[Request, ...]:
     lps, pixel = _together(row, "x", "y", "z"), _together(row, "column", "row")
     image, series, label = row.integer("image"), row["series"], row["label"]
-    if series[-2:] in (".0", ",0") and series[:-2].isdecimal():  # As pandas writes a column that has gaps.
-        series = series[:-2]
     if lps and pixel:
         raise row.error("x", "give the point once: as x, y, z, or as image, column, row")
     if pixel and image is None:

@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-from pipelines.cli.output import print_json
+from pipelines.cli.output import print_json, print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,9 +50,7 @@ def run(args: argparse.Namespace) -> int:
     lines: list[tuple[str, ...]] = [("", *SPLITS)]
     lines += [(f"{row['kind']}: {row['name']}".rstrip(": "), *(str(row[split]) for split in SPLITS)) for row in rows]
     lines.append(("patients", *(str(patients[split]) for split in SPLITS)))
-    width = max(len(line[0]) for line in lines)
-    for label, *cells in lines:
-        print(label.ljust(width), *(cell.rjust(12) for cell in cells))
+    print_table(lines)
     for what, count in made.left_out.items():
         print(f"Left out: {count} {what}.")
     if not patients["val"] + patients["test"]:

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from pipelines.cli.batch import print_summary
-from pipelines.cli.output import print_json
+from pipelines.cli.output import print_json, print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +32,9 @@ def run(args: argparse.Namespace) -> int:
             m, truth = row.measured, "none" if row.truth_mm is None else f"{row.truth_mm:.1f}"
             numbers = (f"{m.value:.1f}", f"{m.low:.1f} to {m.high:.1f}") if m else ("-", "-")
             rows.append((row.patient, row.date, row.source, row.finding, truth, *numbers, row.status))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        print("", *("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows), "", sep="\n")
-        print(f"Pictures with calipers: {args.out / 'pictures'}")
+        print()
+        print_table(rows)
+        print(f"\nPictures with calipers: {args.out / 'pictures'}")
         print(f"For the response of DEMO-2: medvlm response {args.out}")
         print_summary(summary)
     return int(bool(summary.studies.get("failed")))

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from medvlm_num.collector import collector_paused
 from pipelines.cli.output import print_json
 
 
@@ -76,38 +77,26 @@ def _run(args: argparse.Namespace) -> int:
         if args.per_task is None or seen[question.task] <= args.per_task:
             questions.append(question)
 
-    from medvlm_num.tasks.grounding.grounder import Grounder
-    from medvlm_num.tasks.grounding.run import GroundingRun
+    with collector_paused():
+        from medvlm_num.tasks.grounding.grounder import Grounder
+        from medvlm_num.tasks.grounding.run import GroundingRun
 
     grounder = Grounder(args.model, device=args.device)
     home = args.questions / "runs" if args.questions.is_dir() else args.questions.parent / "runs" / args.questions.stem
-    result = GroundingRun(questions, grounder, args.out or home / grounder.name).run()
-    for warning in result.get("audit", {}).get("warnings", ()):
-        print(f"medvlm: {warning}", file=sys.stderr)
+    result = GroundingRun(questions, grounder, args.out or home / grounder.name, show=not args.json).run()
     if args.json:
         print_json(result)
-        return 0
-    if "tasks" in result:
-        _print_scores(result)
-    for note, count in result["notes"].items():
-        print(f"For {count} of the answers, {note}.")
-    print(f"The results are in {result['folder']}.")
     return 0
 
 
 def _score(args: argparse.Namespace) -> int:
     from medvlm_num.tasks.grounding import read_answers, read_questions, report
+    from medvlm_num.tasks.grounding.scoring import score_table
 
     questions = read_questions(args.questions, find_images=False) if args.questions else None
     result = report(read_answers(args.answers, questions=questions, rescale=args.rescale))
-    (print_json if args.json else _print_scores)(result)
+    if args.json:
+        print_json(result)
+    else:
+        print(score_table(result))
     return 0
-
-
-def _print_scores(result: dict[str, Any]) -> None:
-    columns = ["IoU %", *(f"Acc@{threshold}" for threshold in result["accuracy"]), "strict IoU"]
-    print(f"{'task':24}{'n':>7}" + "".join(f"{column:>12}" for column in columns))
-    for name, scores in (*result["tasks"].items(), ("all, weighted by n", result)):
-        values = scores["iou"], *scores["accuracy"].values(), scores["strict_iou"]
-        cells = "".join(f"{'-' if value is None else f'{100 * value:.2f}':>12}" for value in values)
-        print(f"{name if name.isprintable() else ascii(name):24}{scores['count']:7}{cells}")

@@ -53,7 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(words)
 
     from dicom_tools import InputError
+    from medvlm_num.collector import skip_last_collection
 
+    skip_last_collection()
     try:
         return args.run(args)
     except (InputError, OSError) as error:

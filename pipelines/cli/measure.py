@@ -9,8 +9,9 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from medvlm_num.collector import collector_paused
 from pipelines.cli.output import print_json
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print the result as JSON")
 
 
+@collector_paused()
 def run(args: argparse.Namespace) -> int:
     from dicom_tools import InputError
     from medvlm_num.text import read_report
@@ -83,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
             from pipelines.followup import read_prior
 
             job.add_prior(*read_prior(args.prior, measurer, before=scans.default.series))
-        entries, notes = _finish(job, folder, measurer.model_hash)
+        entries, notes = _finish(job, folder, measurer.model_hash, _supplied(args))
 
     results = list({id(r): r for r in (e.answer or e.finding for e in entries)}.values())  # Entries share an answer.
     if args.json:
@@ -114,6 +116,10 @@ def _requests(args: argparse.Namespace) -> list[Request]:
     return requests
 
 
+def _supplied(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: given for name, given in (("rescale", args.rescale), ("spacing_mm", args.spacing)) if given}
+
+
 def _scans(args: argparse.Namespace, *, exact: bool) -> Scans:
     """Open the study. With `exact`, a choice among several volumes is left to the user."""
     from dicom_tools import read_volume
@@ -123,15 +129,17 @@ def _scans(args: argparse.Namespace, *, exact: bool) -> Scans:
 
     studies = find_studies(args.path)
     with_ct = [study for study in studies if study.default]
-    if len(with_ct) == 1 and not (exact or args.series or args.rescale or args.spacing):
+    if len(with_ct) == 1 and not (exact or args.series or _supplied(args)):
         return Scans(with_ct[0])
     study, candidate = choose(studies, args.series, args.path)
-    if args.rescale or args.spacing:
-        return Scans(study, (candidate, read_volume(study.path, rescale=args.rescale, spacing_mm=args.spacing)))
+    if _supplied(args):
+        return Scans(study, (candidate, read_volume(study.path, **_supplied(args))))
     return Scans(study, (candidate, candidate.read()))
 
 
-def _finish(job: Job, folder: ResultFolder | None, model_hash: str) -> tuple[tuple[Entry, ...], tuple[str, ...]]:
+def _finish(
+    job: Job, folder: ResultFolder | None, model_hash: str, supplied: dict[str, Any]
+) -> tuple[tuple[Entry, ...], tuple[str, ...]]:
     """Return this call's entries, and the notes. In a folder they join what other calls have put there."""
     if folder is None:
         result, _, _ = job.finish()
@@ -144,11 +152,13 @@ def _finish(job: Job, folder: ResultFolder | None, model_hash: str) -> tuple[tup
     study, stored = job.study, folder.load(job.study.key)
     if stored and stored.entries and stored.model_hash != model_hash:
         raise InputError("the output folder holds this study as another model measured it: choose another folder")
+    if stored and stored.entries and stored.supplied != supplied:
+        raise InputError("the output folder holds this scan with another --rescale or --spacing: choose another folder")
     keys = [key for key in folder.study_keys() if key != study.key]
     others = (r for r in map(folder.load, keys) if r and r.study.patient == study.patient != "")
     taken = [lesion.tracking_id for result in others for lesion in result.lesions]
     result, volumes, old = job.finish(taken=taken, stored=stored.entries if stored else ())
-    result, files = make_files(result, volumes)
+    result, files = make_files(replace(result, supplied=supplied), volumes)
     if stored:  # A batch then keeps what was added here, until the study itself changes.
         result = replace(result, fingerprint=stored.fingerprint, settings=stored.settings)
     folder.save(result, files)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from pipelines.cli.output import print_json
+from pipelines.cli.output import print_json, print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,5 @@ def run(args: argparse.Namespace) -> int:
         total = "-" if visit.sum_mm is None else f"{visit.sum_mm:.1f}"
         means = ", ".join(f"{name}: {mean}" for name, mean in visit.fleischner_mean_mm.items())
         rows.append((visit.patient, visit.date, total, visit.response, visit.reason, means))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print_table(rows)
     return 0

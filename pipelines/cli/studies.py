@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipelines.cli.output import print_json
+from pipelines.cli.output import print_json, printable
 
 if TYPE_CHECKING:
     from dicom_tools.study import Study
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(list(listings))
     else:
         for index, listing in enumerate(listings):
-            print("\n" * (index > 0) + "\n".join(map(_printable, _lines(listing))))
+            print("\n" * (index > 0) + "\n".join(map(printable, _lines(listing))))
     return 0
 
 
@@ -88,8 +88,3 @@ def _lines(listing: dict[str, Any]) -> list[str]:
         lines.append(f"  {mark} {cells}  {verdict}")
         lines += [f"{'':{widths['label'] + 6}}note: {note}" for note in candidate["notes"]]
     return lines if candidates else [*lines, f"    {listing['problem']}"]
-
-
-def _printable(line: str) -> str:
-    """Keep control characters in a header or a file name from reaching the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in line)

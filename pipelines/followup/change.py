@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from datetime import date
 
-from dicom_tools import Measurement
+from dicom_tools import Change, Finding, Measurement
 
 
 def difference(earlier: Measurement, later: Measurement) -> Measurement:
@@ -25,3 +26,13 @@ def doubling_days(earlier: Measurement, later: Measurement, earlier_date: str, l
         return None
     days = (date.fromisoformat(later_date) - date.fromisoformat(earlier_date)).days
     return days / (3 * math.log2(later.value / earlier.value))
+
+
+def with_sizes(change: Change, earlier: Finding, later: Finding, later_date: str) -> Change:
+    """Fill in a change's numbers, as far as both findings have sizes."""
+    long, short = (axis.value if axis else None for axis in (earlier.long_axis, earlier.short_axis))
+    change = replace(change, prior_long_mm=long, prior_short_mm=short)
+    if not (earlier.long_axis and later.long_axis):
+        return change
+    days = doubling_days(earlier.long_axis, later.long_axis, change.prior_date, later_date)
+    return replace(change, long_axis=difference(earlier.long_axis, later.long_axis), doubling_days=days)

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from dicom_tools import Change, Finding, InputError, Series, Volume
 from medvlm_num.text import name_key
-from pipelines.followup.change import difference, doubling_days
+from pipelines.followup.change import with_sizes
 from pipelines.followup.registration import Match, Registration, cube
 from pipelines.placing.agreement import NOT_PLACED, doubted, is_same_lesion
 from pipelines.placing.blobs import TISSUES, find_blobs
@@ -53,15 +53,8 @@ def follow_up(
     findings = []
     for prior in prior_findings:
         finding = _find_again(prior, earlier, later, registration, measurer)
-        change = replace(
-            finding.change or Change("found"),
-            prior_date=then.study_date,
-            prior_long_mm=prior.long_axis.value if prior.long_axis else None,
-            prior_short_mm=prior.short_axis.value if prior.short_axis else None,
-        )
-        if prior.long_axis and finding.long_axis:
-            days = doubling_days(prior.long_axis, finding.long_axis, then.study_date, now.study_date)
-            change = replace(change, long_axis=difference(prior.long_axis, finding.long_axis), doubling_days=days)
+        change = replace(finding.change or Change("found"), prior_date=then.study_date)
+        change = with_sizes(change, prior, finding, now.study_date)
         names = {"label": prior.label, "tracking_id": prior.tracking_id, "tracking_uid": prior.tracking_uid}
         findings.append(replace(finding, change=change, **names))  # type: ignore[arg-type]
     return [

@@ -114,6 +114,7 @@ class StudyResult:
     Attributes:
         status: "failed" if the study, or all that was asked of it, was unusable; "skipped" if it had no work.
         notes: What the reader did or saw.
+        supplied: The `rescale` and `spacing_mm` that were given for a volume file, so that it is read alike again.
         fingerprint: A digest of the inputs and the model, by which a batch knows that the result is current.
         settings: The site's settings in that run.
         settings_used: The names of those that this result depends on.
@@ -125,6 +126,7 @@ class StudyResult:
     reason: str = ""
     entries: tuple[Entry, ...] = ()
     notes: tuple[str, ...] = ()
+    supplied: dict[str, tuple[float, ...]] = field(default_factory=dict)
     model_name: str = ""
     model_hash: str = ""
     fingerprint: str = ""

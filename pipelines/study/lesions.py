@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from dicom_tools import Change, Finding, Volume
+from dicom_tools import Finding, Volume
 from dicom_tools.export import stable_uid
 from pipelines.results import Entry
 
@@ -80,21 +80,12 @@ def _join(kept: Located, other: Located) -> Located:
         reported=first.reported or second.reported,
     )
     if second.change and other.prior:
-        finding = replace(finding, change=_change(second.change, other.prior, finding, kept.volume))
+        from pipelines.followup.change import with_sizes
+
+        date = kept.volume.series.study_date if kept.volume.series else ""
+        change = with_sizes(replace(second.change, outcome="found"), other.prior, finding, date)
+        finding = replace(finding, change=change)
     return Located(kept.volume, Entry((*kept.entry.sources, *other.entry.sources), finding))
-
-
-def _change(change: Change, prior: Finding, finding: Finding, volume: Volume) -> Change:
-    """Restate a change for the numbers that are kept."""
-    from pipelines.followup.change import difference, doubling_days
-
-    if not (prior.long_axis and finding.long_axis):
-        return replace(change, outcome="found")
-    date = volume.series.study_date if volume.series else ""
-    days = doubling_days(prior.long_axis, finding.long_axis, change.prior_date, date)
-    return replace(
-        change, outcome="found", long_axis=difference(prior.long_axis, finding.long_axis), doubling_days=days
-    )
 
 
 def supersede(stored: Sequence[Located], items: Sequence[Located]) -> tuple[list[Located], list[Located]]:

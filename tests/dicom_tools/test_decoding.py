@@ -59,7 +59,7 @@ def test_one_slice_beyond_int16_widens_the_volume(tmp_path):
 
 @pytest.mark.parametrize("syntax", ENCODERS)
 def test_compressed_slices_decode_and_damaged_ones_are_refused(tmp_path, syntax, monkeypatch):
-    monkeypatch.setattr(slice_store.os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    monkeypatch.setattr(slice_store, "usable_cores", lambda: 2)
     paths = compress(write_ct_series(VOLUME, tmp_path), syntax)
     np.testing.assert_array_equal(read_volume(tmp_path).hu, VOLUME.hu)
     edit(paths, Rows=VOLUME.shape[0], Columns=VOLUME.shape[1])

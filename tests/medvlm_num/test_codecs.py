@@ -35,7 +35,7 @@ def test_rotation_follows_the_formula_and_stays_exact_for_bfloat16_embeddings():
 def test_full_vector_decoding_inverts_the_encoding(low, high, share):
     codec, value = make_codec(CodecSettings(low=low, high=high), 128), low + share * (high - low)
     hidden = codec.encode(anchor(), torch.tensor([value])).bfloat16()
-    median, lower, upper = codec.decode(hidden, anchor())[0].tolist()
+    median, lower, upper = codec.decode(hidden, codec.key(anchor()))[0].tolist()
     assert median == pytest.approx(value, abs=0.05)
     assert lower < value < upper < lower + 3
 
@@ -43,8 +43,17 @@ def test_full_vector_decoding_inverts_the_encoding(low, high, share):
 def test_a_weaker_hidden_state_gives_a_wider_interval():
     codec = make_codec(CodecSettings(), 128)
     hidden = codec.encode(anchor(), torch.tensor([40.0]))
-    sure, unsure = codec.decode(torch.cat([hidden, hidden / 8]), anchor())
+    sure, unsure = codec.decode(torch.cat([hidden, hidden / 8]), codec.key(anchor()))
     assert unsure[2] - unsure[1] > 2 * (sure[2] - sure[1])
+
+
+@given(st.integers(0, 1000))
+def test_the_quantiles_are_those_of_the_softmax_spread_over_its_cells(seed):
+    codec = make_codec(CodecSettings(low=0, high=30, step=0.5), 16)
+    hidden, key = 3 * torch.randn(1, 16, generator=torch.Generator().manual_seed(seed)), codec.key(anchor(16))
+    cumulative = np.r_[0, (hidden.double() @ key.double().T).softmax(-1).cumsum(-1)[0]]
+    expected = np.interp([0.5, 0.05, 0.95], cumulative, np.arange(-0.25, 30.5, 0.5))
+    assert codec.decode(hidden, key)[0].tolist() == pytest.approx(expected, abs=0.01)
 
 
 def test_the_scalar_score_is_the_papers_and_its_loss_ramps():
@@ -66,16 +75,37 @@ def test_the_loss_leads_to_the_value(name):
     optimizer = torch.optim.Adam([hidden], 0.01)
     for _ in range(250):
         optimizer.zero_grad()
-        codec.loss(hidden, anchor(64), values, 1.0).sum().backward()
+        codec.loss(hidden, codec.key(anchor(64)), values, 1.0).sum().backward()
         optimizer.step()
-    assert codec.decode(hidden, anchor(64))[:, 0].tolist() == pytest.approx(values.tolist(), abs=1)
+    assert codec.decode(hidden, codec.key(anchor(64)))[:, 0].tolist() == pytest.approx(values.tolist(), abs=1)
 
 
-def test_digits_survive_the_round_trip():
-    codec = make_codec(CodecSettings(name="digits"), 8)
+@pytest.mark.parametrize(("name", "spelt"), [("digits", "12.3 -5.0"), ("ntl", "12.3 -5.0"), ("abacus", "3.21 -0.5")])
+def test_digits_survive_the_round_trip(name, spelt):
+    codec = make_codec(CodecSettings(name=name), 8)
     text, left = codec.write("size [NUM] [NUM].", [12.34, -5])
     template, numbers = codec.read(text, np.empty((0, 3)))
-    assert (text, left, template, numbers[:, 0].tolist()) == ("size 12.3 -5.0.", (), "size [NUM] [NUM].", [12.3, -5])
+    assert (text, left, template, numbers[:, 0].tolist()) == (f"size {spelt}.", (), "size [NUM] [NUM].", [12.3, -5])
+
+
+def test_number_token_loss_is_the_expected_distance_and_spares_words():
+    codec, logits = make_codec(CodecSettings(name="ntl"), 8, range(2, 13)), torch.full((2, 14), -1e4)
+    logits[:, [2 + 3, 2 + 9]] = 0  # Even odds on 3 and 9.
+    assert codec.digit_loss(logits, torch.tensor([2 + 4, 0])) == pytest.approx(0.3 * (1 + 5) / 2)
+
+
+def test_abacus_marks_each_digit_by_its_place_in_its_own_number():
+    codec, ids = make_codec(CodecSettings(name="abacus"), 2, range(2, 13)), torch.tensor([[0, 5, 12, 4, 1, 7, 12]])
+    codec.place_code.weight.data[:] = torch.arange(16.0)[:, None]
+    assert codec.encode_digits(torch.zeros(1, 7, 2), ids)[0, :, 0].tolist() == [0, 1, 2, 3, 0, 1, 2]
+    assert codec.encode_digits(torch.zeros(1, 1, 2), ids[:, :4])[0, :, 0].tolist() == [3]
+
+
+def test_added_and_individual_encodings():
+    added, individual = (make_codec(CodecSettings(name=name), 2) for name in ("added", "individual"))
+    assert added.encode(torch.tensor([[1.0, 2]]), torch.tensor([7.5])).tolist() == [[8.5, 9.5]]
+    individual.value_code.weight.data[:] = individual.candidates(0.25)[:, None]
+    assert individual.encode(torch.zeros(3, 2), torch.tensor([7.6, -99, 999]))[:, 0].tolist() == [7.5, -20, 200]
 
 
 def test_an_unknown_codec_is_refused_with_the_list():

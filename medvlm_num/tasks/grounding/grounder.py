@@ -23,7 +23,7 @@ from medvlm_num.prompt import Prompt, Reply
 from medvlm_num.sources import find_model
 from medvlm_num.tasks.grounding import wording
 from medvlm_num.tasks.grounding.evidence import gather
-from medvlm_num.tasks.grounding.looks import FOUND, NOTHING, Look, whole_prompt
+from medvlm_num.tasks.grounding.looks import BOX, FOUND, NOTHING, Look, whole_prompt
 from medvlm_num.tasks.grounding.scoring import iou, parse_box
 from medvlm_num.text import join_numbers
 
@@ -103,7 +103,7 @@ class Grounder:
     def _generate(self, prompts: Sequence[Prompt]) -> list[Reply]:
         # The benchmark always has an answer, so doubt goes into a note and the likeliest box is still given.
         (nothing,) = self.model.backbone.answer_ids(NOTHING)
-        return generate(self.model, prompts, max_tokens=32, max_numbers=4, never_open_with=nothing)
+        return generate(self.model, prompts, max_tokens=32, max_numbers=4, draft=BOX, never_open_with=nothing)
 
     def _by_looks(self, questions: Sequence[Asked], known: dict[str, int]) -> list[Grounded]:
         """Take a wide look at each candidate image, then closer ones at the likeliest."""

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -17,10 +17,11 @@ from tqdm import tqdm
 
 from dicom_tools import InputError
 from medvlm_num.backbones.compact import CompactBackbone
+from medvlm_num.files import replacing
 from medvlm_num.positions import Audit, audit, draw_codes, draw_strides
 from medvlm_num.tasks.grounding.grounder import Grounded, Grounder
 from medvlm_num.tasks.grounding.questions import Question
-from medvlm_num.tasks.grounding.scoring import FORMAT, iou, parse_box, recorded, report
+from medvlm_num.tasks.grounding.scoring import FORMAT, iou, parse_box, recorded, report, score_table
 from medvlm_num.tasks.grounding.sheet import draw_sheet
 
 JOURNAL, ANSWERS, SCORES, SHEET = "journal.jsonl", "answers.jsonl", "scores.json", "contact_sheet.png"
@@ -31,6 +32,7 @@ class GroundingRun:
 
     Args:
         evaluate: Whether to score the answers, audit them and draw them, where the questions have their truths.
+        show: Whether to print the outcome.
     """
 
     def __init__(
@@ -40,8 +42,10 @@ class GroundingRun:
         output_dir: str | os.PathLike[str],
         *,
         evaluate: bool = True,
+        show: bool = False,
     ) -> None:
         self.questions, self.grounder, self.folder, self.evaluate = questions, grounder, Path(output_dir), evaluate
+        self.show = show
 
     def run(self) -> dict[str, Any]:
         """Write the folder, and return the counts and scores."""
@@ -60,11 +64,13 @@ class GroundingRun:
         if self.evaluate and known:
             result |= self._evaluation(*zip(*known, strict=True))
             self._write(SCORES, json.dumps({"format": FORMAT, **result}, indent=1))
+        if self.show:
+            print(*_in_words(result), sep="\n")
         return result
 
     def _write(self, name: str, text: str) -> None:
-        (self.folder / f"{name}.part").write_text(text, encoding="utf-8")
-        (self.folder / f"{name}.part").replace(self.folder / name)
+        with replacing(self.folder / name) as partial:
+            partial.write_text(text, encoding="utf-8")
 
     def _key(self, question: Question) -> str:
         """Name all that an answer depends on, so that a changed image, wording or model is answered anew."""
@@ -106,6 +112,14 @@ class GroundingRun:
         if isinstance(backbone := self.grounder.model.backbone, CompactBackbone):
             draw_codes(backbone.position_codes(), backbone.slice_tokens, self.folder / "position_codes.png")
         return {**report(scored), "audit": asdict(audit_answers(questions, answers))}
+
+
+def _in_words(result: dict[str, Any]) -> Iterator[str]:
+    if "tasks" in result:
+        yield score_table(result)
+        yield from (f"Warning: {warning}." for warning in result["audit"]["warnings"])
+    yield from (f"For {count} of the answers, {note}." for note, count in result["notes"].items())
+    yield f"The results are in {result['folder']}."
 
 
 def audit_answers(questions: Sequence[Question], answers: Sequence[Grounded]) -> Audit:

@@ -142,3 +142,14 @@ def _answer(record: dict[str, Any], question: Question | None, default_task: str
     (width, height), full = size or DEFAULT_SIZE, 1000 if max(answer.box) > 1 else 1
     x1, y1, x2, y2 = (edge / full for edge in answer.box)
     return Recorded(answer.task, (x1 * width, y1 * height, x2 * width, y2 * height), answer.truth, answer.right_image)
+
+
+def score_table(result: dict[str, Any]) -> str:
+    """Lay out what `report` returns, in percent."""
+    columns = ["IoU %", *(f"Acc@{threshold}" for threshold in result["accuracy"]), "strict IoU"]
+    lines = [f"{'task':24}{'n':>7}" + "".join(f"{column:>12}" for column in columns)]
+    for name, scores in (*result["tasks"].items(), ("all, weighted by n", result)):
+        values = scores["iou"], *scores["accuracy"].values(), scores["strict_iou"]
+        cells = "".join(f"{'-' if value is None else f'{100 * value:.2f}':>12}" for value in values)
+        lines.append(f"{name if name.isprintable() else ascii(name):24}{scores['count']:7}{cells}")
+    return "\n".join(lines)

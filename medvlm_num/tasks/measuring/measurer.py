@@ -22,7 +22,7 @@ from medvlm_num.tasks.measuring.calipers import as_point
 from medvlm_num.tasks.measuring.conversation import converse
 from medvlm_num.tasks.measuring.free_text import answer_in_text
 from medvlm_num.tasks.measuring.questions import QUANTITIES, named_slice, normalised, understand
-from medvlm_num.views import nearest_slice
+from medvlm_num.views import middle_slice
 
 BUNDLED = "ct_measurement"
 
@@ -126,7 +126,7 @@ class Measurer:
             reason = f"this model was not trained for that question. {self.abilities}"
             return Answer("declined", f"Not answered: {reason}", reason=reason)
         k = named_slice(axial, text)
-        k = nearest_slice(axial, (axial.shape[2] - 1) / 2) if k is None else k
+        k = middle_slice(axial) if k is None else k
         searches = [search.find_structure(axial, k, name, settings.views) for name in request.structures]
         pairs = zip(search.run_together(self.model, searches), request.structures, strict=True)
         return results.joined([results.structure_answer(*pair, request.quantities, settings) for pair in pairs])

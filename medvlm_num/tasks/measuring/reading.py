@@ -87,8 +87,9 @@ def look(model: NumberVLM, requests: Sequence[tuple[View, Subject, int]]) -> lis
             asked = subject if isinstance(subject, str) else view.warped(np.diag([sx, sy])).point_of(subject)
             prompts.append(form.question_about(hu[:, ::sy, ::sx], asked, field_mm=view.field_mm, step_mm=view.step_mm))
     nothing = model.backbone.answer_ids(form.NOTHING)[0]
+    draft = form.answer_for(subject if isinstance(subject, str) else form.LESION)
     # The answer is heard out even when it would be "nothing", so that the caller can set the threshold.
-    replies = iter(generate(model, prompts, max_numbers=len(form.FIELDS), never_open_with=nothing))
+    replies = iter(generate(model, prompts, max_numbers=len(form.FIELDS), draft=draft, never_open_with=nothing))
     return [_read(view, [next(replies) for _ in range(mirrors)], nothing) for view, _, mirrors in requests]
 
 

@@ -53,26 +53,40 @@ def glance(volume: Volume, point_lps: np.ndarray, settings: ViewSettings) -> Sea
 
 def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *, hint_mm: float = 0.0) -> Search:
     """Widen until the thing at a point is in view, then fit the view to it. `hint_mm` is a rough box's width."""
-    field_mm, at_least_mm = min(max(settings.first_field_mm, 1.5 * hint_mm), looks.MAX_FIELD_MM), 0.0
-    scan_mm, outcomes = float((volume.spacing_mm[:2] * volume.shape[:2]).max()), []
-    while True:
+    outcomes, missed_mm = [], 0.0  # The last look would have shown all of anything up to `missed_mm` wide.
+    fields_mm = _widening(volume, max(settings.first_field_mm, 1.5 * hint_mm))
+    for field_mm in fields_mm:
         reading = yield looks.point_view(volume, point_lps, settings, field_mm=field_mm), point_lps, 1
-        widest = field_mm * looks.WIDER > looks.MAX_FIELD_MM or field_mm > 1.5 * scan_mm
         # A wide look cannot overrule a close one about something that the close one had wholly in view.
-        seen = _worth_following(reading) and reading.extent.width_mm > at_least_mm
-        outcome = Outcome(replace(reading, confidence=min(reading.confidence, WORTH_A_CLOSER_LOOK)), settled=True)
-        if seen and (widest or not reading.overflows):
-            fitted = yield from _close_in(reading, point_lps, settings)
-            # From afar a whole organ can pass for a mass, so what the close look missed must be certain.
-            outcome = fitted if not at_least_mm or fitted.reading.confidence > SURE else outcome
-        outcomes.append(outcome)
-        sure = [outcome for outcome in outcomes if outcome.reading.confidence > SURE]
+        seen = _worth_following(reading) and reading.extent.width_mm > missed_mm
+        in_view = seen and (field_mm == fields_mm[-1] or not reading.overflows)
+        fitted = (yield from _close_in(reading, point_lps, settings)) if in_view else None
+        # From afar a whole organ can pass for a mass, so what the close look missed must be certain.
+        outcomes.append(fitted if fitted and (not missed_mm or _is_sure(fitted)) else _dismissed(reading))
+        sure = list(filter(_is_sure, outcomes))
         if sure and sure[-1].reading.extent.width_mm > SPECK_MM:
             return replace(sure[-1], settled=sure[-1].settled and len(sure) == 1)
         # In soft tissue, a speck or nothing at all may be the grain inside a mass that only a wider look shows.
-        if widest or not (_in_tissue(volume, point_lps) or (seen and not sure)):
-            return max(outcomes, key=lambda outcome: outcome.reading.confidence)
-        field_mm, at_least_mm = field_mm * looks.WIDER, 0.0 if seen and reading.overflows else field_mm / 2
+        if not ((seen and not sure) or _in_tissue(volume, point_lps)):
+            break
+        missed_mm = 0.0 if seen and reading.overflows else field_mm / 2
+    return max(outcomes, key=lambda outcome: outcome.reading.confidence)
+
+
+def _widening(volume: Volume, first_mm: float) -> list[float]:
+    """Return the fields to try, up to the first that is well wider than the scan."""
+    fields_mm, scan_mm = [min(first_mm, looks.MAX_FIELD_MM)], (volume.spacing_mm[:2] * volume.shape[:2]).max()
+    while fields_mm[-1] <= 1.5 * scan_mm and fields_mm[-1] * looks.WIDER <= looks.MAX_FIELD_MM:
+        fields_mm.append(fields_mm[-1] * looks.WIDER)
+    return fields_mm
+
+
+def _is_sure(outcome: Outcome) -> bool:
+    return outcome.reading.confidence > SURE
+
+
+def _dismissed(reading: Reading) -> Outcome:
+    return Outcome(replace(reading, confidence=min(reading.confidence, WORTH_A_CLOSER_LOOK)), settled=True)
 
 
 def _close_in(reading: Reading, point_lps: np.ndarray, settings: ViewSettings) -> Search:

@@ -52,6 +52,23 @@ def test_cached_equals_uncached_and_a_padded_batch_equals_single_inputs(family):
 
 
 @every
+@pytest.mark.parametrize("use_cache", [True, False])
+def test_a_draft_changes_no_answer_whether_it_is_right_or_goes_wrong(family, use_cache):
+    model, prompts = tiny.nudge(tiny.build(family, modix=FOLLOW_MM)), tiny.examples()
+    script, logits = model.backbone.answer_ids("the [NUM] box is [NUM] in it [NUM]"), model.backbone.logits
+
+    def answered(draft):
+        steps = iter([*script, model.backbone.end_id])
+        model.backbone.logits = lambda hidden: logits(hidden).index_fill(1, torch.tensor(next(steps)), 1e4)
+        return generate(model, prompts, draft=draft, use_cache=use_cache)
+
+    expected = answered("")
+    assert [len(reply.numbers) for reply in expected] == [3, 3, 3]
+    for draft in ("the [NUM] box is [NUM] in it [NUM]", "the [NUM] box mm [NUM] is it", "how wide"):
+        assert_same_replies(answered(draft), expected)
+
+
+@every
 def test_training_sees_the_prompt_as_generation_does(family):
     model, prompt = tiny.build(family), tiny.examples()[:1]
     alone, answered = tiny.logits(model, prompt)[0], tiny.logits(model, prompt, with_answers=True)[0]

@@ -11,6 +11,7 @@ import torch
 from dicom_tools import read_volume
 from medvlm_num import Measurer
 from medvlm_num.checkpoint import read_weights
+from medvlm_num.codecs import CODECS
 from medvlm_num.records import Record, write_records
 from tests.bundle_runs import BUNDLE, monai_bundle
 from tests.medvlm_num import tiny_vlms as tiny
@@ -38,6 +39,14 @@ def train(records, *overlays, **options):
     return monai_bundle(
         "run", "--config_file", json.dumps(files), *(f"--{key}={value}" for key, value in options.items())
     )
+
+
+@pytest.mark.parametrize("name", sorted(CODECS.keys() - {"vector"}))
+def test_an_overlay_chooses_each_rival_codec(records, tmp_path, name):
+    assert train(records, f"codecs/{name}", output_dir=tmp_path, epoch_length=1) == 0
+    trained = Measurer(tmp_path, device="cpu")
+    assert type(trained.model.codec) is CODECS[name] and trained.model.settings.modix.reference_mm == 2.5
+    assert trained.measure(read_volume(records / "val.nii"), voxel=(20, 20, 10)).status == "declined"
 
 
 def test_the_two_stages_give_adapters_that_measure(records, tmp_path, monkeypatch, capsys):

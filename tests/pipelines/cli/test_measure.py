@@ -7,6 +7,7 @@ import pytest
 
 import medvlm_num
 from pipelines.cli import main
+from pipelines.followup import read_prior
 from tests.pipelines.stand_in import StandIn, ball_volume, read_rows, write_study
 
 
@@ -53,6 +54,17 @@ def test_rescale_and_spacing_reach_the_reader(measure):
         "--voxel", "35,26,5", "--rescale", "1,-1024", "--spacing", "0.5,0.5,1", "--json", path="raw.nii"
     )
     assert finding["long_axis"]["value"] == 5.5
+
+
+def test_an_earlier_scan_is_read_again_with_what_was_supplied_for_it(measure):
+    nib.save(nib.Nifti1Image(ball_volume().hu + 1024, None), "raw.nii")
+    words = ["--voxel", "35,26,5", "--rescale", "1,-1024", "--out", "out"]
+    assert measure(*words, "--spacing", "0.5,0.5,1", path="raw.nii")[0] == 0
+    volume, (finding,) = read_prior("out", None)
+    assert (volume.spacing_mm.tolist(), finding.long_axis.value) == ([0.5, 0.5, 1], 5.5)
+    assert (volume.hu == ball_volume().hu).all()
+    code, text = measure(*words, "--spacing", "2,2,2", path="raw.nii")
+    assert code == 2 and "another --rescale or --spacing" in text
 
 
 def test_calls_add_up_in_one_folder_and_a_repeat_doubles_nothing(measure, tmp_path):
