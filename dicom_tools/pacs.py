@@ -193,7 +193,7 @@ class DicomWeb:
                 if status in (401, 403):
                     raise PacsUnavailable(f"the PACS refused the login (HTTP {status})") from None
                 error = (PacsUnavailable if status in _BUSY and status != 500 else PacsError)(
-                    f"the PACS answered HTTP {status}"
+                    f"the PACS answered HTTP {status}" + ": check the address's path" * (status in (400, 404, 405))
                 )
                 raise (_Transient(error) if status in _BUSY else error) from None
             except (exceptions.ConnectionError, exceptions.Timeout, exceptions.ChunkedEncodingError):

@@ -35,7 +35,7 @@ def read_volume(
         from dicom_tools.volume_files import read_volume_file
 
         return read_volume_file(Path(path), rescale=rescale, spacing_mm=spacing_mm)
-    if rescale is not None or spacing_mm is not None:
+    if (rescale is not None or spacing_mm is not None) and Path(path).exists():
         raise InputError("rescale and spacing_mm apply only to a NIfTI, NRRD or MHA file")
     return choose(find_studies(path), series, path)[1].read()
 

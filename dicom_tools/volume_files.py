@@ -62,7 +62,7 @@ def read_volume_file(
         faults.append(f"is not in HU ({why})")
         wanted.append('"rescale": [slope, intercept]')
     if faults:
-        remedy = f"write {{{', '.join(wanted)}}} in {sidecar.name} beside it, or give the same as options"
+        remedy = f"write {{{', '.join(wanted)}}} in {sidecar.name} beside it, or give --rescale or --spacing"
         raise InputError(f"{path.name} {' and '.join(faults)}: {remedy}")
     return Volume(slices.hu, affine, notes=notes)
 

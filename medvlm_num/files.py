@@ -1,10 +1,13 @@
-"""Writing a file so that a kill never leaves it half written."""
+"""Output files and folders: checked before the work, and never left half written."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from dicom_tools import InputError
 
 
 @contextmanager
@@ -17,3 +20,17 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_folder(folder: str | os.PathLike[str]) -> None:
+    """Refuse a folder that cannot be made, since a file is in its way."""
+    path = Path(folder).absolute()
+    if not (nearest := next(place for place in (path, *path.parents) if place.exists())).is_dir():
+        raise InputError(f"{nearest.name} is a file, where a folder is needed")
+
+
+def in_words(error: BaseException) -> str:
+    """Word an error for the terminal. A file's folders are left out, since they may name the patient."""
+    if isinstance(error, OSError) and error.strerror and isinstance(error.filename, str | Path):
+        return f"{Path(error.filename).name}: {error.strerror.lower()}"
+    return str(error)

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from dicom_tools import InputError
+from medvlm_num.bundles import bundle_path, shipped_bundles
 from medvlm_num.checkpoint import SETTINGS, WEIGHTS, load_model, model_hash
 from medvlm_num.devices import has_fast_bfloat16, pick_device
 from medvlm_num.model import NumberVLM
@@ -53,8 +54,10 @@ class Source:
 
 
 def find_model(model: str | os.PathLike[str]) -> Source:
-    """Look for a folder, and then on the hub. Only a string of the form "owner/name" is ever sent there."""
+    """Look for a folder, a shipped bundle, and then on the hub. Only a string like "owner/name" is sent there."""
     path = Path(model).expanduser()
+    if model in shipped_bundles() and not path.exists():
+        path = Path(bundle_path(str(model)))
     if path.is_dir():
         is_stock = (path / STOCK_CONFIG).is_file() and not (path / SETTINGS).exists()
         return Source(path.resolve().name, path, str(path) if is_stock else None)

@@ -49,7 +49,7 @@ STUDIES = (
         _NODULES,
         clicks=(
             *zip(("small nodule", "middle nodule", "large nodule"), (n.centre_lps for n in _NODULES), strict=True),
-            ("plain liver", (-84, -20, -60)),
+            ("plain lung", (100, -10, 30)),
         ),
         slice_mm=1.25,
         z_range_mm=(-80, 60),

@@ -1,6 +1,5 @@
 """Run commands as a shell would, but in this process: importing MONAI anew takes seconds."""
 
-import logging
 import runpy
 import sys
 import warnings
@@ -14,7 +13,6 @@ BUNDLE = Path(bundle_path("ct_measurement"))
 
 def monai_bundle(*words):
     """Run `python -m monai.bundle`, and return its exit code."""
-    handlers = logging.root.handlers[:]
     with mock.patch.multiple(sys, argv=["", *map(str, words)], excepthook=sys.__excepthook__, path=sys.path[:]):
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -25,8 +23,6 @@ def monai_bundle(*words):
             except SystemExit as stop:
                 return stop.code
             raise
-        finally:
-            logging.root.handlers = handlers
     return 0
 
 

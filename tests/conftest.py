@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -34,3 +35,11 @@ def measurer():
     from medvlm_num import Measurer
 
     return Measurer(device="cpu")
+
+
+@pytest.fixture(autouse=True)
+def _own_log_handlers():
+    """A bundle's handler would outlive the test whose standard error it writes to."""
+    handlers = logging.root.handlers[:]
+    yield
+    logging.root.handlers = handlers

@@ -7,10 +7,14 @@ import inspect
 import re
 import sys
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from types import TracebackType
 
 from dicom_tools import InputError
 from medvlm_num.collector import skip_last_collection
+from medvlm_num.files import in_words
+
+_PATHS = ("image", "report", "datalist", "dataset_dir", "image_root", "output_dir", "bundle_root", "start_from")
 
 
 def guard_command_line() -> None:
@@ -28,6 +32,11 @@ def guard_command_line() -> None:
     skip_last_collection()
     words = [part for word in sys.argv[2:] for part in (word.split("=", 1) if word.startswith("--") else [word])]
     words = [word.replace("-", "_").replace("__", "--", 1) if word.startswith("--") else word for word in words]
+    for option, typed in pairwise(words):
+        # Fire reads 2024_03 as the number 202403, and "Doe, Jane" as a pair. Only a scan's name is made text again.
+        read = DefaultParseValue(typed) if option.removeprefix("--") in _PATHS else None
+        if not (isinstance(read, str | None) or (option == "--image" and str(read) == typed)):
+            raise InputError(f"MONAI does not read this {option} as a path: start it with ./")
     if "--config_file" in words[:-1]:
         config = ConfigParser.load_config_files(DefaultParseValue(words[words.index("--config_file") + 1]))
         refuse_unknown(words, {*config, *inspect.signature(run).parameters, "workflow_type", "initialize", "finalize"})
@@ -50,5 +59,5 @@ def _report(kind: type[BaseException], error: BaseException, traceback: Tracebac
     if cause is None:
         sys.__excepthook__(kind, error, traceback)
         return
-    print(f"medvlm: {cause}", file=sys.stderr)
+    print(f"medvlm: {in_words(cause)}", file=sys.stderr)
     sys.exit(2)

@@ -1,13 +1,15 @@
-"""Find and copy the bundles that ship in the package."""
+"""Find and copy bundles: those that ship in the package, and the one that is running."""
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
 import shutil
 from pathlib import Path
 
 from dicom_tools import InputError
+from medvlm_num.files import check_folder
 
 HOME = Path(__file__).resolve().parent
 
@@ -24,8 +26,24 @@ def bundle_path(name: str) -> str:
     return str(HOME / name)
 
 
+def running_bundle(otherwise: str) -> str:
+    """Return the bundle whose config MONAI is running, so that a copied or moved one uses its own weights.
+
+    Args:
+        otherwise: The folder, or the shipped bundle's name, for a config that lies in no bundle.
+    """
+    frame = inspect.currentframe()
+    while frame:  # A config is not told where it lies, but the workflow that evaluates it knows.
+        configs = getattr(frame.f_locals.get("self"), "__dict__", {}).get("config_root_path")
+        if configs and (folder := Path(configs).resolve().parent).joinpath("models/model.json").is_file():
+            return str(folder)
+        frame = None if configs else frame.f_back
+    return bundle_path(otherwise) if otherwise in shipped_bundles() else otherwise
+
+
 def check_output_dir(folder: str | os.PathLike[str]) -> None:
-    """Refuse to write into the package."""
+    """Refuse to write into the package, or where no folder can be."""
+    check_folder(folder)
     if Path(folder).resolve().is_relative_to(HOME):
         raise InputError("the shipped bundles are read-only: give an output_dir of your own")
 
@@ -33,6 +51,7 @@ def check_output_dir(folder: str | os.PathLike[str]) -> None:
 def copy_bundle(name: str, folder: str | os.PathLike[str]) -> None:
     """Copy a shipped bundle's files into a new or empty folder, and point its configs at the copy."""
     source = Path(bundle_path(name))
+    check_folder(folder)
     if Path(folder).exists() and any(Path(folder).iterdir()):
         raise InputError(f"{folder} is not empty: copying would overwrite its files")
     shutil.copytree(source / "models", Path(folder) / "models", copy_function=shutil.copyfile)
@@ -49,7 +68,8 @@ def copy_description(template: str | os.PathLike[str], folder: str | os.PathLike
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
             if source.suffix == ".json" and "bundle_root" in (config := json.loads(source.read_bytes())):
-                target.write_text(json.dumps(config | {"bundle_root": _plain_path(folder)}, indent=2) + "\n")
+                root = {"_target_": "medvlm_num.bundles.running_bundle", "otherwise": _plain_path(folder)}
+                target.write_text(json.dumps(config | {"bundle_root": root}, indent=2) + "\n")
 
 
 def _plain_path(folder: str | os.PathLike[str]) -> str:

@@ -25,7 +25,7 @@ def records_to_evaluate(dataset_dir: str | os.PathLike[str], split: str) -> list
     if chosen := [record for record in records if record.split == split]:
         return chosen
     others = [name for name in SPLITS if any(record.split == name for record in records)]
-    raise InputError(f"the records have no split {split!r}: give --split as one of {', '.join(others)}")
+    raise InputError(f"the records have no split {split!r}: give --split {' or '.join(others)}")
 
 
 class CaseInferer(Inferer):

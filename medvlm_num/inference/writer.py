@@ -79,7 +79,8 @@ class ResultWriter:
             size = (
                 "{quantity} {value:.1f} {unit} (90%: {low:.1f} to {high:.1f})".format(**row) if "value" in row else ""
             )
-            print(f"item {row['item']}, {row['status']}: {'; '.join(filter(None, (size, row['reason'])))}")
+            name = ", ".join(filter(None, (f"item {row['item']}", row["label"], row["status"])))
+            print(f"{name}: {'; '.join(filter(None, (size, row['reason'])))}")
         statuses = Counter(next(_rows(result))["status"] for result in self.results)
         print(f"{', '.join(f'{n} {status}' for status, n in statuses.items())}. The results are in {self.folder}.")
         if errors:

@@ -234,7 +234,8 @@ class NumberTrainer(SupervisedTrainer):
         same_run = (state.get("format"), state.get("fingerprint")) == (STATE_FORMAT, self.fingerprint)
         if not same_run or trained != {name: weight.shape for name, weight in state["weights"].items()}:
             raise InputError(
-                f"{self.state_path} is from a run with other settings or records: choose another output_dir"
+                f"{self.state_path} is from a run with other settings, records or steps: choose another output_dir, "
+                "and to train on from that run give its folder as start_from"
             )
         self.model.load_state_dict(state["weights"], strict=False)
         self.optimizer.load_state_dict(state["optimizer"])

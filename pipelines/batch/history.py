@@ -20,7 +20,7 @@ class History:
         self._visits = deque(list(visit) for _, visit in groupby(by_date, lambda planned: planned.study.date))
         self._unfinished = len(self._visits[0])
         self._latest: dict[str, tuple[Planned, Finding]] = {}
-        self.names: tuple[str, ...] = ()
+        self.lesions: tuple[Finding, ...] = ()
 
     @property
     def ready(self) -> list[Planned]:
@@ -46,14 +46,14 @@ class History:
             return []
         visit = self._visits.popleft()
         if not self._visits:
-            self._latest, self.names = {}, ()
+            self._latest, self.lesions = {}, ()
             return []
         for planned in visit:
             for finding in lesions_of(planned):
                 is_gone = finding.change and finding.change.outcome == "gone"
                 if is_gone or (finding.long_axis and finding.status != "declined"):
                     self._latest[finding.tracking_uid] = planned, finding
-        self.names = tuple(finding.tracking_id for _, finding in self._latest.values())
+        self.lesions = tuple(finding for _, finding in self._latest.values())
         self._unfinished = len(self.ready)
         return self.ready
 

@@ -74,6 +74,8 @@ def run_batch(
         raise InputError("the folder of studies does not exist")
     if workers is not None and (workers < 1 or scheduler):
         raise InputError("give a number of workers from 1 up, or a scheduler, but not both")
+    if model.name and Path(model.name).is_dir():  # A cluster's workers start in other folders.
+        model = replace(model, name=str(Path(model.name).absolute()))
     folder = ResultFolder(out, inputs=root)
     lines = read_worklist(worklist, root=root) if worklist else []
     delivery = Delivery(send, timeout_s=settings.pacs_timeout_s) if send else None
@@ -90,8 +92,11 @@ def run_batch(
             pool.warm_up()
             plan = make_plan(root, lines)
             keys = [planned.study.key for planned in plan.studies] + [row.study.key for row in plan.unmatched]
+            by_hand = {key: r.model_hash for key in folder.study_keys() if (r := folder.load(key)) and r.added}
+            models_used = {by_hand[key] for key in keys if key in by_hand}
+            keys = list(dict.fromkeys([*keys, *by_hand]))
             try:
-                summary = _Run(plan, folder, settings, model, pool).measure(progress=progress)
+                summary = _Run(plan, folder, settings, model, pool).measure(models_used, progress=progress)
             except KeyboardInterrupt:
                 publish(folder, list(filter(folder.has, keys)))
                 raise
@@ -113,9 +118,11 @@ class _Run:
         self._up_to_date = 0
         self._studies, self._findings = Counter[str](), Counter[str]()
 
-    def measure(self, *, progress: bool) -> Summary:
-        """Bring every stored result up to date."""
+    def measure(self, models_used: set[str], *, progress: bool) -> Summary:
+        """Bring every stored result up to date. `models_used` are the hashes behind the entries added by hand."""
         self._identify_model()
+        if models_used - {self._identity[1]}:
+            raise InputError("the output folder holds findings that `measure` added with another model: choose another")
         for result in self._plan.unmatched:
             self._store(result, {})
         with progress_bar("measuring", len(self._plan.studies), shown=progress) as bar:
@@ -155,19 +162,20 @@ class _Run:
             planned = self._queue.popleft()
             history, (name, model_hash) = self._histories[planned], self._identity
             priors = history.priors()
-            earlier = [(prior.fingerprint(), findings) for prior, findings in priors], history.names
+            earlier = [(prior.fingerprint(), findings) for prior, findings in priors], history.lesions
+            stored = self._folder.load(planned.study.key)
             expected = StudyResult(
                 planned.study,
                 "failed",
+                entries=stored.added if stored else (),
                 model_name=name,
                 model_hash=model_hash,
                 fingerprint=digest(VERSION, model_hash, planned.fingerprint(), earlier),
                 settings=self._settings.model_dump(),
             )
-            stored = self._folder.load(planned.study.key)
             if not (stored and self._is_current(stored, expected)):
                 sources = tuple((prior.entry, findings) for prior, findings in priors)
-                return Task(planned, self._model, self._settings, expected, sources, history.names)
+                return Task(planned, self._model, self._settings, expected, sources, history.lesions)
             self._up_to_date += 1
             self._count(stored)
             self._release(planned)

@@ -65,8 +65,8 @@ class Task:
 
     Attributes:
         priors: Earlier studies, each with the lesions that were last measured in it.
-        taken: The names of all the patient's earlier lesions.
-        expected: The result so far: the study, the model and the settings.
+        known: All the patient's earlier lesions.
+        expected: The result so far: the study, the model, the settings, and the entries added by hand.
     """
 
     planned: Planned
@@ -74,7 +74,7 @@ class Task:
     settings: Settings
     expected: StudyResult
     priors: tuple[tuple[StudyEntry, tuple[Finding, ...]], ...] = field(default=(), repr=False)
-    taken: tuple[str, ...] = field(default=(), repr=False)
+    known: tuple[Finding, ...] = field(default=(), repr=False)
 
 
 @lru_cache(maxsize=1)
@@ -135,7 +135,7 @@ def _measure(task: Task) -> Outcome:
     if not len(job):
         used.append("questions")
         job.add_requests(Request(question=question) for question in settings.questions)
-    result, volumes, _ = job.finish(taken=task.taken)
+    result, volumes, _ = job.finish(known=task.known, stored=task.expected.entries)
     result, files = make_files(result, volumes, key_images=settings.key_images)
     if result.dicom_files:
         used.append("key_images")

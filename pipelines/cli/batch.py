@@ -63,7 +63,7 @@ def print_summary(summary: Summary) -> None:
     if summary.studies.get("failed"):
         print("studies.csv says why each failed. The same command tries them again.")
     if summary.sent:
-        print(f"Sent: {summary.sent} studies")
+        print(f"Studies sent: {summary.sent}")
     for reason, count in summary.not_sent.items():
-        print(f"Not sent: {count} studies, as {reason}. The same command sends them without measuring again.")
+        print(f"Studies not sent: {count}, as {reason}. The same command sends them without measuring again.")
     print(f"Review page: {summary.page}")

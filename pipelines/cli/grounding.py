@@ -26,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("volumes", type=Path, metavar="VOLUMES.csv", help="a list with the columns image, labels and split")
     add("--split", help="use only the rows of this split, such as val")
     add("--per-task", type=int, default=100, metavar="N", help="questions for each task (default: 100)")
-    add("--seed", type=int, default=0, metavar="K")
+    add("--seed", type=int, default=0, metavar="K", help="another seed gives other questions (default: 0)")
     add("--size", type=int, default=336, metavar="PX", help="the side of an image (default: 336)")
-    add("--out", type=Path, required=True, metavar="DIR")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for Task*.json and the images")
 
     add = action("run", _run, "answer questions and score the answers; run it again to resume")
     add("questions", type=Path, metavar="DIR", help="a folder of Task*.json, or one test or training file")
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="for the answers, scores and pictures (default: DIR/runs/MODEL)")
 
     add = action("score", _score, "score any model's recorded answers as MedSG-Bench does")
-    add("answers", type=Path, nargs="+", metavar="ANSWERS", help="JSON or JSON Lines with answer and groundtruth")
+    add("answers", type=Path, nargs="+", metavar="ANSWERS", help="JSON or JSON Lines of answers, or a run's folder")
     add("--questions", type=Path, metavar="DIR", help="take the truths from these questions, in order")
     add("--rescale", action="store_true", help="the boxes run from 0 to 1, or from 0 to 1000, not in pixels")
 
@@ -83,7 +83,8 @@ def _run(args: argparse.Namespace) -> int:
 
     grounder = Grounder(args.model, device=args.device)
     home = args.questions / "runs" if args.questions.is_dir() else args.questions.parent / "runs" / args.questions.stem
-    result = GroundingRun(questions, grounder, args.out or home / grounder.name, show=not args.json).run()
+    name = f"{grounder.name}-first-{args.per_task}" if args.per_task else grounder.name
+    result = GroundingRun(questions, grounder, args.out or home / name, show=not args.json).run()
     if args.json:
         print_json(result)
     return 0
@@ -94,7 +95,8 @@ def _score(args: argparse.Namespace) -> int:
     from medvlm_num.tasks.grounding.scoring import score_table
 
     questions = read_questions(args.questions, find_images=False) if args.questions else None
-    result = report(read_answers(args.answers, questions=questions, rescale=args.rescale))
+    files = [path / "answers.jsonl" if path.is_dir() else path for path in args.answers]
+    result = report(read_answers(files, questions=questions, rescale=args.rescale))
     if args.json:
         print_json(result)
     else:

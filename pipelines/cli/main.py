@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 # Each is a module beside this one, with `add_arguments(parser)` and `run(args) -> exit code`.
 COMMANDS = {
@@ -28,6 +28,14 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib.metadata import version  # It would double the time of --help.
+
+        print(f"medvlm-num {version('medvlm-num')}")
+        parser.exit()
+
+
 def _attach_negative_points(argv: Sequence[str]) -> list[str]:
     """Join `--lps -12,5,3` into one word: argparse would take the point for an option."""
     words: list[str] = []
@@ -43,6 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run `medvlm`. Exit codes: 0 done, 1 some studies failed, 2 unusable input."""
     words = _attach_negative_points(sys.argv[1:] if argv is None else argv)
     parser = _Parser(prog="medvlm", description="Measure things on CT. Research software, not a medical device.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
@@ -54,12 +63,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from dicom_tools import InputError
     from medvlm_num.collector import skip_last_collection
+    from medvlm_num.files import check_folder, in_words
 
     skip_last_collection()
     try:
+        if out := getattr(args, "out", None):
+            check_folder(out)
         return args.run(args)
     except (InputError, OSError) as error:
-        print(f"medvlm: {error}", file=sys.stderr)
+        print(f"medvlm: {in_words(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -7,7 +7,6 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +15,8 @@ from pipelines.cli.output import print_json
 
 if TYPE_CHECKING:
     from dicom_tools import Measurement
-    from pipelines.results import Entry, ResultFolder
-    from pipelines.study import Job, Request, Scans
+    from pipelines.results import Entry
+    from pipelines.study import Request, Scans
 
 
 def _numbers(names: str) -> dict[str, Callable[[str], tuple[float, ...]] | str]:
@@ -43,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     point("--pixel", **_numbers("COL,ROW"), help="the point on the image that --image names, from 0")
     add("--image", type=int, metavar="N", help="the image number that a viewer shows")
     add("--box", **_numbers("X0,Y0,Z0,X1,Y1,Z1"), help="a rough box around the lesion: two corners in LPS (mm)")
-    add("--label", default="", help="a name for the lesion")
+    add("--label", default="", help="a name for the lesion; use the same one on each date")
     add("--ask", metavar="TEXT", help='a question, such as "How wide is the body on image 40?"')
     add("--report", type=Path, metavar="FILE", help="measure the lesions in this report: text, DICOM SR or CSV")
     add("--prior", type=Path, metavar="PATH", help="follow the lesions of an earlier study, or of our results for it")
@@ -85,15 +84,21 @@ def run(args: argparse.Namespace) -> int:
             from pipelines.followup import read_prior
 
             job.add_prior(*read_prior(args.prior, measurer, before=scans.default.series))
-        entries, notes = _finish(job, folder, measurer.model_hash, _supplied(args))
+        if folder:
+            from pipelines.study.adding import add_to_folder
 
+            result = add_to_folder(job, folder, _supplied(args))
+        else:
+            result, _, _ = job.finish()
+
+    entries = result.entries
     results = list({id(r): r for r in (e.answer or e.finding for e in entries)}.values())  # Entries share an answer.
     if args.json:
         print_json(results[0] if len(requests) == 1 and not (args.report or args.prior) else results)
     else:
         print("\n\n".join(map(_describe, entries)) or "Nothing to measure: no lesion with a size was named.")
     for line in [
-        *(f"Note: {note}" for note in notes),
+        *(f"Note: {note}" for note in result.notes),
         *([f"Review page: {folder.path / 'index.html'}"] if folder else []),
     ]:
         print(line, file=sys.stderr if args.json else sys.stdout)
@@ -137,35 +142,6 @@ def _scans(args: argparse.Namespace, *, exact: bool) -> Scans:
     return Scans(study, (candidate, candidate.read()))
 
 
-def _finish(
-    job: Job, folder: ResultFolder | None, model_hash: str, supplied: dict[str, Any]
-) -> tuple[tuple[Entry, ...], tuple[str, ...]]:
-    """Return this call's entries, and the notes. In a folder they join what other calls have put there."""
-    if folder is None:
-        result, _, _ = job.finish()
-        return result.entries, result.notes
-
-    from dicom_tools import InputError
-    from pipelines.outputs.publish import publish
-    from pipelines.outputs.study_files import make_files
-
-    study, stored = job.study, folder.load(job.study.key)
-    if stored and stored.entries and stored.model_hash != model_hash:
-        raise InputError("the output folder holds this study as another model measured it: choose another folder")
-    if stored and stored.entries and stored.supplied != supplied:
-        raise InputError("the output folder holds this scan with another --rescale or --spacing: choose another folder")
-    keys = [key for key in folder.study_keys() if key != study.key]
-    others = (r for r in map(folder.load, keys) if r and r.study.patient == study.patient != "")
-    taken = [lesion.tracking_id for result in others for lesion in result.lesions]
-    result, volumes, old = job.finish(taken=taken, stored=stored.entries if stored else ())
-    result, files = make_files(replace(result, supplied=supplied), volumes)
-    if stored:  # A batch then keeps what was added here, until the study itself changes.
-        result = replace(result, fingerprint=stored.fingerprint, settings=stored.settings)
-    folder.save(result, files)
-    publish(folder, list(dict.fromkeys([*folder.study_keys(), study.key])))
-    return result.entries[old:], result.notes
-
-
 def _describe(entry: Entry) -> str:
     finding, image = entry.finding, entry.finding.image
     heading = [finding.tracking_id or finding.label, "needs review" if finding.status == "review" else finding.status]
@@ -186,10 +162,10 @@ def _describe(entry: Entry) -> str:
             )
     if finding.reason:
         rows.append(("why", finding.reason))
-    title = f"{heading[0]}: {', '.join(heading[1:])}"
+    title = f"{heading[0]}{'' if heading[0].endswith('?') else ':'} {', '.join(heading[1:])}"
     return "\n".join([title, *(f"  {name:<10} {text}".rstrip() for name, text in rows)])
 
 
 def _interval(m: Measurement, *, sign: str = "") -> str:
-    value, low, high = (format(v, f"{sign}.{int(m.unit == 'mm')}f") for v in (m.value, m.low, m.high))
+    value, low, high = (format(v, f"{sign}z.{int(m.unit == 'mm')}f") for v in (m.value, m.low, m.high))
     return f"{value} {m.unit}  (90%: {low} to {high})"

@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         rows = [
             {
                 "study": uid,
-                "date": str(study.get("StudyDate") or ""),
+                "date": re.sub(r"^(\d{4})(\d\d)", r"\1-\2-", str(study.get("StudyDate") or "")),
                 "images": study.get("NumberOfStudyRelatedInstances"),
             }
             for uid, study in studies.items()
@@ -68,9 +68,8 @@ def run(args: argparse.Namespace) -> int:
         if args.json:
             print_json(rows)
         else:
-            print(
-                "\n".join(f"{r['date']:8}  {r['images'] or '?':>5} images  {r['study']}" for r in rows) or "No studies."
-            )
+            lines = (f"{row['date']:10}  {row['images'] or '?':>5} images  {row['study']}" for row in rows)
+            print("\n".join(lines) or "No studies.")
     for problem in problems:
         print(f"medvlm: {problem}", file=sys.stderr)
     return int(bool(problems))
@@ -81,9 +80,8 @@ def _matches(pacs: DicomWeb, args: argparse.Namespace, problems: list[str]) -> I
     from pipelines.batch.worklist import read_worklist
 
     names = {name: f"--study number {n}" for n, name in enumerate(args.study, 1)}
-    names |= (
-        {line.study: f"worklist line {line.number}" for line in read_worklist(args.worklist)} if args.worklist else {}
-    )
+    for line in read_worklist(args.worklist) if args.worklist else ():
+        names.setdefault(line.study, f"worklist line {line.number}")
     dates = {"StudyDate": f"{args.since or ''}-{args.until or ''}"} if args.since or args.until else {}
     if not (names or dates) and (args.action == "fetch" or args.worklist):
         raise InputError("say which studies: --since, --until, --study, or a --worklist with rows")
@@ -110,7 +108,7 @@ def _fetch(pacs: DicomWeb, studies: dict[str, Dataset], root: Path, problems: li
             raise
         except PacsError as error:
             problems.append(f"study {uid}: {error}")
-    print(f"{len(studies)} studies matched, {files} files fetched. Next: medvlm batch {root} --out DIR")
+    print(f"Studies matched: {len(studies)}. Files fetched: {files}. Next: medvlm batch {root} --out DIR")
 
 
 def _send(args: argparse.Namespace, timeout_s: float) -> int:
@@ -123,7 +121,10 @@ def _send(args: argparse.Namespace, timeout_s: float) -> int:
         raise InputError("that folder holds no results: name the one given to --out")
     with ResultFolder(args.results) as folder:
         sent, failures = delivery.send(folder, progress=sys.stderr.isatty())
-    print(f"{sent} studies sent, {len(failures)} not sent")
+        ready = sum(bool(result.dicom_files) for result in folder.results())
+    if not ready:
+        raise InputError("these results hold no DICOM objects: only findings measured on DICOM studies have them")
+    print(f"Studies: {sent} sent, {ready - sent - len(failures)} sent before, {len(failures)} not sent")
     for reason in dict.fromkeys(failures.values()):
         print(f"medvlm: {reason}", file=sys.stderr)
     return int(bool(failures))

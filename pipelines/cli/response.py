@@ -12,7 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "lesions",
         type=Path,
-        help="a CSV with columns patient, date, lesion, node, long_mm and short_mm, or a folder of our results",
+        nargs="+",
+        help="a CSV with columns patient, date, lesion, node, long_mm and short_mm, or folders of our results",
     )
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the sum over time as .png, .svg or .pdf")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from pipelines.response import assess_response, read_lesions
 
-    visits = assess_response(read_lesions(args.lesions))
+    visits = assess_response(read_lesions(*args.lesions))
     if args.plot:
         from pipelines.response.plot import plot_response
 

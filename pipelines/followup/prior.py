@@ -83,7 +83,7 @@ def _from_results(results: Sequence[StudyResult], before: Series | None) -> tupl
     stored = Path(result.study.path)
     place = next((archive for archive in stored.parents if archive.is_file()), stored)  # It may lie in a zip.
     if not place.exists():
-        raise InputError("the earlier study's images are no longer where they were measured: put them back")
+        raise InputError("the earlier study's images are no longer at their path in studies.csv: put them back")
     if result.supplied:
         return read_volume(place, **result.supplied), result.lesions  # type: ignore[arg-type]
     study = _one_study([s for s in find_studies(place) if s.identity.study_uid == result.study.uid])

@@ -13,10 +13,10 @@ from scipy import ndimage
 
 from dicom_tools import Change, Finding, InputError, Series, Volume
 from medvlm_num.text import name_key
-from pipelines.followup.change import with_sizes
 from pipelines.followup.registration import Match, Registration, cube
 from pipelines.placing.agreement import NOT_PLACED, doubted, is_same_lesion
 from pipelines.placing.blobs import TISSUES, find_blobs
+from pipelines.results.change import with_sizes
 
 if TYPE_CHECKING:
     from medvlm_num import Measurer
@@ -53,8 +53,9 @@ def follow_up(
     findings = []
     for prior in prior_findings:
         finding = _find_again(prior, earlier, later, registration, measurer)
-        change = replace(finding.change or Change("found"), prior_date=then.study_date)
-        change = with_sizes(change, prior, finding, now.study_date)
+        long_mm, short_mm = (axis.value if axis else None for axis in (prior.long_axis, prior.short_axis))
+        change = Change(finding.change.outcome if finding.change else "found", then.study_date, long_mm, short_mm)
+        change = with_sizes(change, prior.long_axis, finding, now.study_date)
         names = {"label": prior.label, "tracking_id": prior.tracking_id, "tracking_uid": prior.tracking_uid}
         findings.append(replace(finding, change=change, **names))  # type: ignore[arg-type]
     return [

@@ -19,37 +19,44 @@ _SIZES_IN_WORDS: dict[str, float | None] = {
 }
 
 
-def read_lesions(path: str | Path) -> list[Lesion]:
-    """Read a lesion table, a measurements.csv, or the result folder that holds one.
+def read_lesions(*paths: str | Path) -> list[Lesion]:
+    """Read lesion tables; or our own results, each as its measurements.csv or its folder.
 
     Names match whatever their case, spacing and punctuation. In our own results a lesion is known by its tracking
     UID, and one that was not followed from the baseline is no target: nothing shows that it is new.
     """
-    path = Path(path)
-    table = read_table(path / "measurements.csv" if path.is_dir() else path, required=COLUMNS, what="the lesion table")
-    ours = "tracking_uid" in table and "status" in table
-    series: dict[tuple[str, str], dict[str, tuple[Row, Lesion]]] = {}
+    files = (Path(path) / "measurements.csv" if Path(path).is_dir() else path for path in paths)
+    tables = [read_table(file, required=COLUMNS, what="the lesion table") for file in files]
+    ours, *mixed = {"tracking_uid" in table and "status" in table for table in tables}
+    if mixed:
+        raise InputError("give either medvlm's results or lesion tables of your own: they name lesions differently")
+    rows = [row for table in tables for row in table if not ours or (row["tracking_uid"] and row["kind"] == "lesion")]
+    if not rows:
+        raise InputError("the lesion table has no lesions")
+    if ours and not all(row["patient"] and row["date"] for row in rows):
+        raise InputError("a scan has no patient ID or date, as in NIfTI: fill them in a copy of measurements.csv")
     patients: dict[str, str] = {}
-    baselines: dict[str, str] = {}
-    for row in table:
-        if ours and not (row["tracking_uid"] and row["kind"] == "lesion"):
-            continue
+    found = []
+    for row in rows:
         patient = row.text("patient")
-        lesion = _lesion(row, patients.setdefault(patient if ours else name_key(patient), patient))
+        found.append((row, _lesion(row, patients.setdefault(patient if ours else name_key(patient), patient))))
+    found += _from_earlier_dates(found) if ours else []
+
+    series: dict[tuple[str, str], dict[str, tuple[Row, Lesion]]] = {}
+    baselines: dict[str, str] = {}
+    for row, lesion in found:
         identity = row["tracking_uid"] if ours else name_key(lesion.lesion)
         first_row, same = series.setdefault((lesion.patient, identity), {}).setdefault(lesion.date, (row, lesion))
         if replace(same, lesion=lesion.lesion) != lesion:
             raise row.error("lesion", f"line {first_row.line} gives this lesion another size on the same date")
         baselines[lesion.patient] = min(lesion.date, baselines.get(lesion.patient, lesion.date))
-    if not series:
-        raise InputError("the lesion table has no lesions")
 
     lesions: list[Lesion] = []
     names: set[tuple[str, str]] = set()
     for (patient, _), dates in series.items():
         first_row, first = dates[min(dates)]
         node = any(lesion.node for _, lesion in dates.values())
-        if node and "short_mm" not in table:
+        if node and "short_mm" not in first_row.table:
             raise InputError("the lesion table has a node, but no column named short_mm")
         for row, _ in dates.values():
             if node and not ours and row.flag("node") is False:
@@ -61,6 +68,16 @@ def read_lesions(path: str | Path) -> list[Lesion]:
             target = target and first.date == baselines[patient] and first.long_mm is not None
         lesions += [replace(lesion, lesion=name, node=node, target=target) for _, lesion in dates.values()]
     return lesions
+
+
+def _from_earlier_dates(found: list[tuple[Row, Lesion]]) -> list[tuple[Row, Lesion]]:
+    """Return the sizes that followed lesions had on dates whose own results were not given."""
+    given, earlier = {(lesion.patient, lesion.date) for _, lesion in found}, []
+    for row, lesion in found:
+        if row["prior_date"] and (lesion.patient, date := row.date("prior_date").isoformat()) not in given:
+            long_mm, short_mm = _size(row, "prior_long_mm"), _size(row, "prior_short_mm")
+            earlier.append((row, replace(lesion, date=date, long_mm=long_mm, short_mm=short_mm, doubtful=False)))
+    return earlier
 
 
 def _lesion(row: Row, patient: str) -> Lesion:

@@ -6,12 +6,14 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from dicom_tools import InputError
+from medvlm_num.files import check_folder
 from pipelines.results.record import FORMAT_VERSION, StudyResult, digest, load_versioned, to_json
 
 MANIFEST = "medvlm.json"
@@ -40,6 +42,7 @@ class ResultFolder:
 
     def __init__(self, path: str | Path, *, inputs: str | Path | None = None) -> None:
         self.path = Path(path).resolve()
+        check_folder(self.path)
         if inputs is not None and self.path.is_relative_to(Path(inputs).resolve()):
             raise InputError("the output folder lies among the scans, which are never written to: choose another")
         self.private = self.path / ".medvlm"
@@ -97,7 +100,10 @@ class ResultFolder:
     def save(self, result: StudyResult, files: Mapping[str, bytes]) -> None:
         """Replace a study's result and files. The record goes last, so one that exists has all its files."""
         record = f"results/{result.study.key}.json"
-        (self.path / record).unlink(missing_ok=True)
+        if (before := self.load(result.study.key)) and before.added:  # No rerun would bring these back after a kill.
+            self.write(record, to_json(replace(before, entries=before.added, files=(), fingerprint="")).encode())
+        else:
+            (self.path / record).unlink(missing_ok=True)
         for name in STUDY_FOLDERS:
             if (old := self.path / name / result.study.key).exists():
                 shutil.rmtree(old)

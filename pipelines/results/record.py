@@ -90,12 +90,14 @@ class Entry:
     Attributes:
         sources: What asked for it. A lesion that several sources name is one entry.
         finding: For a question: the answer's status, reason and slice, labelled with the question.
+        added: It was asked for by hand, with `measure --out`. A batch cannot make it again, and so keeps it.
     """
 
     sources: tuple[Source, ...]
     finding: Finding
     answer: Answer | None = None
     picture: Picture | None = None
+    added: bool = False
 
     @property
     def measurements(self) -> tuple[Measurement, ...]:
@@ -139,6 +141,11 @@ class StudyResult:
     def lesions(self) -> list[Finding]:
         """The findings that are tracked from study to study: all but the answers to questions."""
         return [entry.finding for entry in self.entries if entry.finding.tracking_uid]
+
+    @property
+    def added(self) -> tuple[Entry, ...]:
+        """The entries that were asked for by hand, without their pictures."""
+        return tuple(dataclasses.replace(entry, picture=None) for entry in self.entries if entry.added)
 
     @property
     def dicom_files(self) -> list[str]:

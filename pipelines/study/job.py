@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +14,8 @@ from dicom_tools import Answer, Finding, InputError, Volume
 from dicom_tools.files import File
 from pipelines.results import Entry, StudyId, StudyResult
 from pipelines.results.record import Source, StudyStatus
-from pipelines.study.lesions import Located, merge, name_lesions, supersede
+from pipelines.study.lesions import Located, merge, supersede
+from pipelines.study.naming import name_lesions
 from pipelines.study.requests import Request, Scans, Target
 
 if TYPE_CHECKING:
@@ -120,17 +122,19 @@ class Job:
             self._items += items.values()
 
     def finish(
-        self, *, taken: Iterable[str] = (), stored: Sequence[Entry] = ()
+        self, *, known: Sequence[Finding] = (), stored: Sequence[Entry] = (), added: bool = False
     ) -> tuple[StudyResult, list[Volume], int]:
         """Return the result, still without pictures or files; each entry's volume; and how many entries are old.
 
         Args:
-            taken: Names of the patient's lesions in other studies, which a new lesion must not get.
+            known: The patient's lesions in other studies, whose names a new lesion must not get.
             stored: What an earlier call measured in this study. Those not measured again come first in the result.
+            added: Mark the new entries as asked for by hand.
         """
         old = [Located(self.scans.holding(entry.finding), entry) for entry in stored]
-        old, new = supersede(old, [] if len(self._problems) == len(self._items) else merge(self._items))
-        items = name_lesions([*old, *new], self.study.key, taken=taken)
+        new = [] if len(self._problems) == len(self._items) else merge(self._items)
+        old, new = supersede(old, [replace(item, entry=replace(item.entry, added=added)) for item in new])
+        items = name_lesions([*old, *new], self.study.key, known=known)
         volumes = [item.volume.axial() for item in items]
         result = StudyResult(
             self.study,
@@ -155,8 +159,13 @@ class Job:
 
 def _answer_entries(answer: Answer, label: str) -> Iterator[Entry]:
     """Give each structure in an answer its own entry."""
-    for kind in answer.kind.split(" and "):
-        named = label if kind == answer.kind else f"{kind}: {label}"
+    kinds = answer.kind.split(" and ")
+    _, *parts = re.split(f"(?:^|; )({'|'.join(map(re.escape, kinds))}): ", answer.reason)
+    reasons = dict(zip(parts[::2], parts[1::2], strict=True))
+    for kind in kinds:
+        named, reason = label if kind == answer.kind else f"{kind}: {label}", reasons.get(kind, "")
         finding = Finding(answer.status, answer.reason, kind, named, key_slice=answer.key_slice, image=answer.image)
+        if reasons:  # A doubt about one structure says nothing of the others.
+            finding = replace(finding, status="review" if reason else "measured", reason=reason)
         entry = Entry(("question",), finding, answer)
         yield replace(entry, finding=replace(finding, status="declined")) if kind and not entry.measurements else entry

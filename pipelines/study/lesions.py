@@ -1,16 +1,17 @@
-"""Make one entry of a lesion that several sources name, and give each lesion its tracking identifiers."""
+"""Make one entry of a lesion that several sources name, or that is measured again."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 
 import numpy as np
 
-from dicom_tools import Finding, Volume
-from dicom_tools.export import stable_uid
+from dicom_tools import Change, Finding, Volume
+from medvlm_num.text import Mention
+from pipelines.placing.agreement import doubted, with_reported
 from pipelines.results import Entry
+from pipelines.results.change import earlier_size, with_sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +43,7 @@ def merge(items: Iterable[Located]) -> list[Located]:
         if (n := next((n for n in others if _same_place(merged[n], item)), None)) is not None:
             merged[n] = _join(merged[n], item)
         elif (n := next((n for n in others if _stands_in(merged[n].finding, item.finding)), None)) is not None:
-            doubt = "it was matched to the earlier lesion by its label alone: check that they are the same"
-            merged[n] = _join(merged[n], item.updated(status="review", reason=doubt))
+            merged[n] = _join(by_label_alone(merged[n]), item)
         else:
             merged.append(item)
     return merged
@@ -80,25 +80,23 @@ def _join(kept: Located, other: Located) -> Located:
         reported=first.reported or second.reported,
     )
     if second.change and other.prior:
-        from pipelines.followup.change import with_sizes
-
-        date = kept.volume.series.study_date if kept.volume.series else ""
-        change = with_sizes(replace(second.change, outcome="found"), other.prior, finding, date)
+        change = with_sizes(replace(second.change, outcome="found"), other.prior.long_axis, finding, _date(kept))
         finding = replace(finding, change=change)
     return Located(kept.volume, Entry((*kept.entry.sources, *other.entry.sources), finding))
 
 
 def supersede(stored: Sequence[Located], items: Sequence[Located]) -> tuple[list[Located], list[Located]]:
-    """Return the stored items that no new one repeats, and the new ones, which take over the identifiers of those."""
-    kept, renamed = list(stored), []
+    """Return the stored items that no new one repeats, and the new ones, which take over what was known of those."""
+    kept, renewed = list(stored), []
     for item in items:
         if old := next((old for old in kept if _repeats(item, old)), None):
             kept.remove(old)
-            if not item.finding.tracking_uid:
-                name = old.finding.tracking_id if item.finding.label in ("", old.finding.label) else ""
-                item = item.updated(tracking_id=name, tracking_uid=old.finding.tracking_uid)
-        renamed.append(item)
-    return kept, renamed
+            item = _inherit(item, old)
+        elif old := next((old for old in kept if _stands_in(item.finding, old.finding)), None):
+            kept.remove(old)
+            item = _inherit(by_label_alone(item).updated(label=old.finding.label), old)
+        renewed.append(item)
+    return kept, renewed
 
 
 def _repeats(item: Located, old: Located) -> bool:
@@ -107,24 +105,26 @@ def _repeats(item: Located, old: Located) -> bool:
     return asked_again or new.tracking_uid == before.tracking_uid != "" or _same_place(item, old)
 
 
-def name_lesions(items: Sequence[Located], study_key: str, *, taken: Iterable[str] = ()) -> list[Located]:
-    """Give each lesion a tracking UID and a name that no other lesion of the patient has; keep those it came with.
+def _inherit(item: Located, old: Located) -> Located:
+    """Set the old item's identifiers, reported size and earlier size beside the new numbers."""
+    finding, before = item.finding, old.finding
+    if not finding.tracking_uid:
+        name = before.tracking_id if finding.label in ("", before.label) else ""
+        finding = replace(finding, tracking_id=name, tracking_uid=before.tracking_uid)
+    if (said := before.reported) and not finding.reported:
+        finding = with_reported(finding, Mention(said.values_mm, "mm", (0, 0), site=said.site, side=said.side))
+    if before.change and finding.long_axis and not finding.change:
+        earlier = earlier_size(before)
+        change = Change("found", before.change.prior_date, before.change.prior_long_mm, before.change.prior_short_mm)
+        finding = replace(finding, change=with_sizes(change, earlier, finding, _date(item)))
+    return replace(item, entry=replace(item.entry, finding=finding, added=item.entry.added or old.entry.added))
 
-    Args:
-        taken: Names of the patient's lesions in other studies.
-    """
-    names = {name.casefold() for name in (*taken, *(i.finding.tracking_id for i in items if i.finding.tracking_uid))}
-    named = []
-    for item in items:
-        finding = item.finding
-        if "question" in item.entry.sources or (finding.tracking_id and finding.tracking_uid):
-            named.append(item)
-            continue
-        stem = finding.tracking_id or finding.label
-        choices = (f"Lesion {n}" if not stem else stem if n == 1 else f"{stem} ({n})" for n in count(1))
-        name = next(choice for choice in choices if choice.casefold() not in names)
-        names.add(name.casefold())
-        place = finding.point_lps and np.round(finding.point_lps).astype(int).tolist()
-        uid = finding.tracking_uid or stable_uid("lesion", study_key, name, place)
-        named.append(item.updated(tracking_id=name, tracking_uid=uid))
-    return named
+
+def by_label_alone(item: Located) -> Located:
+    """Send to review an item that nothing but its label ties to an earlier lesion."""
+    doubt = doubted(item.finding, "its label alone ties it to the earlier lesion: check that they are the same")
+    return item.updated(status=doubt.status, reason=doubt.reason)
+
+
+def _date(item: Located) -> str:
+    return item.volume.series.study_date if item.volume.series else ""

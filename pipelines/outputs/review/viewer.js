@@ -25,7 +25,7 @@ function make(tag, attributes = {}, ...children) {
   return node;
 }
 
-const fixed = (value, digits = 1) => (value == null ? "" : value.toFixed(digits));
+const fixed = (value, digits = 1) => (value == null ? "" : Number(value.toFixed(digits)).toFixed(digits)); // No "-0.0".
 const signed = (value) => (value == null ? "" : (value < 0 ? "−" : "+") + fixed(Math.abs(value)));
 const pair = (long, short, digits = 1) => [long, short].filter((v) => v != null).map((v) => fixed(v, digits)).join(" × ");
 const nameOf = (finding) => finding.lesion ?? finding.label ?? finding.kind;

@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import asdict, replace
@@ -108,7 +109,9 @@ def test_preprocessing_leaves_the_answer_in_patient_space(scans, measurer, tmp_p
         ("inference", "--image scan.nii --lps 0,0,20 --ouput-dir x", "did you mean --output_dir"),
         ("inference", "--datalist typo.csv", "name it question"),
         ("inference", f"--output_dir {BUNDLE}/out", "read-only"),
-        ("evaluate", "--dataset_dir . --split test", "one of train, val"),
+        ("evaluate", "--dataset_dir . --split test", "--split train or val"),
+        ("inference", "--image 2024_03 --lps 0,0,20", "start it with ./"),
+        ("train", "--dataset_dir . --output_dir typo.csv/run", "typo.csv is a file"),
         ("train", "--epochs=3", "did you mean --max_epochs"),
         ("train", "", "give --dataset_dir"),
     ],
@@ -149,3 +152,12 @@ def test_load_and_bundle_root_give_a_trained_bundles_own_model(scans, tmp_path):
     options = {"image": scans / "scan.nii", "lps": "-80,10,20", "output_dir": tmp_path}
     assert run_config("inference", bundle_root=tmp_path / "mine", **options) == 0
     assert "not trained to measure at a point" in results(tmp_path)[0]["finding"]["reason"]
+
+
+def test_a_copied_bundle_runs_its_own_weights_not_the_originals(scans, tmp_path):
+    copy_bundle("ct_measurement", tmp_path / "first")
+    shutil.copytree(tmp_path / "first", tmp_path / "my copy")
+    shutil.rmtree(tmp_path / "first/models")
+    options = {"image": str(scans / "scan.nii"), "lps": POINT, "output_dir": str(tmp_path)}
+    monai.bundle.run(config_file=str(tmp_path / "my copy/configs/inference.json"), **options)
+    assert json.loads((tmp_path / "results.json").read_text())["model"] == "my copy"

@@ -12,7 +12,7 @@ def test_a_copy_is_whole_and_names_itself(tmp_path, capsys):
     assert main(["bundle", "ct_measurement", "--copy", str(tmp_path / "mine")]) == 0
     copy, shipped = Path(capsys.readouterr().out.strip()), Path(bundle_path("ct_measurement"))
     assert {p.relative_to(copy) for p in copy.rglob("*")} == {p.relative_to(shipped) for p in shipped.rglob("*")}
-    assert json.loads((copy / "configs/train.json").read_text())["bundle_root"] == str(copy)
+    assert json.loads((copy / "configs/train.json").read_text())["bundle_root"]["otherwise"] == str(copy)
 
 
 def test_nothing_is_overwritten(tmp_path, capsys):

@@ -6,9 +6,11 @@ import nibabel as nib
 import pytest
 
 import medvlm_num
+from dicom_tools import InputError
+from pipelines.batch import run_batch
 from pipelines.cli import main
 from pipelines.followup import read_prior
-from tests.pipelines.stand_in import StandIn, ball_volume, read_rows, write_study
+from tests.pipelines.stand_in import StandIn, StandInModel, ball_volume, read_rows, write_study
 
 
 @pytest.fixture
@@ -67,6 +69,35 @@ def test_an_earlier_scan_is_read_again_with_what_was_supplied_for_it(measure):
     assert code == 2 and "another --rescale or --spacing" in text
 
 
+def test_one_label_on_two_dates_is_one_lesion_to_review(measure, tmp_path, capsys):
+    for name, mm, date, label in (("jan", 12, "2024-01-01", "liver"), ("may", 20, "2024-05-01", "Liver")):
+        write_study(tmp_path, name, mm, patient_id="p", study_date=date)
+        _, finding = measure("--lps", "6,-4,10", "--label", label, "--out", "out", "--json", path=f"folder-{name}")
+    assert (finding["tracking_id"], finding["status"]) == ("liver", "review") and "label alone" in finding["reason"]
+    assert main(["response", "out", "--json"]) == 0
+    assert [visit["response"] for visit in json.loads(capsys.readouterr().out)] == ["NE", "PD"]
+
+
+def test_a_batch_keeps_what_was_added_by_hand(measure, tmp_path):
+    write_study(tmp_path / "in", "b")
+    for path in ("folder-a", "in/folder-b"):  # One lies outside the batch's root.
+        assert measure("--lps", "6,-4,10", "--label", "mine", "--out", "out", path=path)[0] == 0
+
+    def lesions_after_batch(**options):
+        run_batch(tmp_path / "in", tmp_path / "out", model=StandInModel(**options), workers=1)
+        return [
+            (row["accession"], row["long_mm"]) for row in read_rows(tmp_path / "out/measurements.csv") if row["lesion"]
+        ]
+
+    assert lesions_after_batch() == [("b", "11.0"), ("a", "11.0")]
+    with pytest.raises(InputError, match="added with another model"):
+        lesions_after_batch(name="b" * 64)
+    victim = next((tmp_path / "in/folder-b").iterdir())
+    victim.write_bytes(victim.read_bytes()[:3000])
+    assert lesions_after_batch() == [("b", "11.0"), ("a", "11.0")]
+    assert read_rows(tmp_path / "out/studies.csv")[0]["status"] == "failed"
+
+
 def test_calls_add_up_in_one_folder_and_a_repeat_doubles_nothing(measure, tmp_path):
     for words in (["--lps", "6,-4,10", "--label", "=T1"], ["--ask", "Size of the body?"], ["--lps", "7,-4,10"]) * 2:
         code, text = measure(*words, "--out", "out")
@@ -84,6 +115,7 @@ def test_calls_add_up_in_one_folder_and_a_repeat_doubles_nothing(measure, tmp_pa
         ("--image 6", "folder-a", "go together"),
         ("", "folder-a", "say what to measure"),
         ("--lps 6,-4,10 --out folder-a/out", "folder-a", "among the scans"),
+        ("--report gone/nosuch.txt", "folder-a", "medvlm: nosuch.txt: no such file"),
     ],
 )
 def test_unusable_input_is_one_line(measure, tmp_path, words, path, cause):

@@ -71,7 +71,7 @@ def test_fetch_measure_store_and_read_back(orthanc, session, tmp_path, monkeypat
     assert len(json.loads(command("query", orthanc, "--since", "2024-02-01", "--json")[1])) == 2
     worklist = write_worklist(tmp_path / "list.csv", ["001", "003", "00*"])
     code, said = command("fetch", orthanc, "--worklist", worklist, "--out", root)
-    assert code == 1 and "22 files fetched" in said and "worklist line 4" in said and "ID-" not in said
+    assert code == 1 and "Files fetched: 22." in said and "worklist line 4" in said and "ID-" not in said
 
     def batch(**options):
         log.write_text("")
@@ -86,7 +86,7 @@ def test_fetch_measure_store_and_read_back(orthanc, session, tmp_path, monkeypat
     assert read_rows(out / "studies.csv")[0]["delivery"].startswith("not sent")
     assert (batch(send=orthanc).sent, log.read_text()) == (2, "")
     assert [row["delivery"] for row in read_rows(out / "studies.csv")] == ["sent", "sent", ""]
-    assert command("send", out, orthanc) == (0, "0 studies sent, 0 not sent\n")
+    assert command("send", out, orthanc) == (0, "Studies: 0 sent, 2 sent before, 0 not sent\n")
 
     row = read_rows(out / "measurements.csv")[0]
     stored = {
@@ -95,4 +95,4 @@ def test_fetch_measure_store_and_read_back(orthanc, session, tmp_path, monkeypat
     assert set(stored) == {"CT", "SR", "OT"}
     numbers = [element.value for element in stored["SR"].iterall() if element.keyword == "NumericValue"]
     assert numbers[0] == float(row["long_mm"]) == 11
-    assert "0 files fetched" in command("fetch", orthanc, "--study", row["study"], "--out", root)[1]
+    assert "Files fetched: 0." in command("fetch", orthanc, "--study", row["study"], "--out", root)[1]

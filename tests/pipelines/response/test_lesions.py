@@ -78,3 +78,20 @@ def test_our_own_results(tmp_path):
 def test_bad_tables(tmp_path, rows, message):
     with pytest.raises(InputError, match=message):
         assess(tmp_path, HEADER + rows)
+
+
+def test_results_in_several_folders_or_without_their_baseline(tmp_path):
+    header = "patient,date,lesion,node,kind,status,long_mm,short_mm,tracking_uid,prior_date,prior_long_mm\n"
+    rows = {
+        "jan": "p,2024-01-01,L,no,lesion,measured,20,9,1.1,,",
+        "may": "p,2024-05-01,L,no,lesion,measured,30,9,1.1,2024-01-01,20",
+    }
+    for name, row in rows.items():
+        (tmp_path / name).write_text(header + row)
+    for names in (["may"], ["may", "jan"]):
+        visits = assess_response(read_lesions(*(tmp_path / name for name in names)))
+        assert [(v.date, v.sum_mm, v.response) for v in visits] == [("2024-01-01", 20, "NE"), ("2024-05-01", 30, "PD")]
+    with pytest.raises(InputError, match="name lesions differently"):
+        read_lesions(tmp_path / "jan", SAMPLE)
+    with pytest.raises(InputError, match="as in NIfTI"):
+        assess(tmp_path, header + rows["jan"].removeprefix("p"))

@@ -1,6 +1,12 @@
+from dataclasses import astuple
+
+import pytest
+
 from dicom_tools import Box, Change, Finding, Measurement, Reported
 from pipelines.results import Entry
-from pipelines.study.lesions import Located, merge, name_lesions
+from pipelines.results.change import difference
+from pipelines.study.lesions import Located, merge, supersede
+from pipelines.study.naming import name_lesions
 from tests.pipelines.stand_in import ball_volume
 
 VOLUME = ball_volume()
@@ -33,6 +39,22 @@ def test_a_click_under_the_old_name_stands_in_for_a_lost_lesion():
 
 def test_no_two_lesions_of_a_patient_share_a_name():
     items = [lesion("point", x, 5, label=label) for x, label in enumerate(["", "nodule", "Nodule", ""])]
-    named = [item.finding for item in name_lesions(items, "key", taken=["Lesion 1"])]
+    named = [item.finding for item in name_lesions(items, "key", known=[Finding("measured", tracking_id="Lesion 1")])]
     assert [finding.tracking_id for finding in named] == ["Lesion 2", "nodule", "Nodule (2)", "Lesion 3"]
     assert len({finding.tracking_uid for finding in named}) == 4
+
+
+def test_a_lesion_that_is_clicked_again_keeps_its_report_and_has_its_change_restated():
+    earlier, first = Measurement("long axis", 8, 7.5, 10, "mm"), lesion("point", 0, 10).finding.long_axis
+    change = Change("found", "2024-01-01", 8, 6, difference(earlier, first))
+    stored = lesion("earlier study", 0, 10, tracking_uid="2.25.1", change=change, reported=Reported((10,), "liver"))
+    kept, (item,) = supersede([stored], [lesion("point", 1, 15)])
+    again = item.finding
+    assert (kept, again.tracking_uid, again.change.prior_short_mm, again.reported.site) == (
+        [],
+        "2.25.1",
+        6,
+        "lymph node",
+    )
+    assert astuple(again.change.long_axis)[1:4] == pytest.approx(astuple(difference(earlier, again.long_axis))[1:4])
+    assert again.status == "review" and "says 10 mm" in again.reported.disagreement

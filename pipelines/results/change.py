@@ -28,11 +28,20 @@ def doubling_days(earlier: Measurement, later: Measurement, earlier_date: str, l
     return days / (3 * math.log2(later.value / earlier.value))
 
 
-def with_sizes(change: Change, earlier: Finding, later: Finding, later_date: str) -> Change:
-    """Fill in a change's numbers, as far as both findings have sizes."""
-    long, short = (axis.value if axis else None for axis in (earlier.long_axis, earlier.short_axis))
-    change = replace(change, prior_long_mm=long, prior_short_mm=short)
-    if not (earlier.long_axis and later.long_axis):
+def with_sizes(change: Change, earlier: Measurement | None, later: Finding, later_date: str) -> Change:
+    """Fill in a change's difference and doubling time, if there is a long axis on both dates."""
+    if not (earlier and later.long_axis):
         return change
-    days = doubling_days(earlier.long_axis, later.long_axis, change.prior_date, later_date)
-    return replace(change, long_axis=difference(earlier.long_axis, later.long_axis), doubling_days=days)
+    days = doubling_days(earlier, later.long_axis, change.prior_date, later_date)
+    return replace(change, long_axis=difference(earlier, later.long_axis), doubling_days=days)
+
+
+def earlier_size(followed: Finding) -> Measurement | None:
+    """Undo `difference`: return the earlier long axis of a lesion that was found again, with its interval."""
+    later, change = followed.long_axis, followed.change and followed.change.long_axis
+    if not (later and change):
+        return None
+    value = later.value - change.value
+    above = math.sqrt(max((change.value - change.low) ** 2 - (later.value - later.low) ** 2, 0))
+    below = math.sqrt(max((change.high - change.value) ** 2 - (later.high - later.value) ** 2, 0))
+    return Measurement(later.name, value, value - below, value + above, later.unit)

@@ -1,7 +1,7 @@
 import pytest
 
 from dicom_tools import Measurement
-from pipelines.followup.change import difference, doubling_days
+from pipelines.results.change import difference, doubling_days
 
 
 def size(value, below=0.1, above=0.1):
