@@ -16,6 +16,7 @@ def main() -> None:
     parts = {
         "reading": [],
         "measuring": [],
+        "interfaces": [],
         "batch": [],
         "text": [args.reference_data],
         "followup": [args.reference_data, "--only", "pairs"],

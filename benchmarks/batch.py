@@ -1,6 +1,6 @@
 """The batch's rate beside a MONAI loop that only loads, and its recovery from kills.
 
-python benchmarks/batch.py [--quick] [--only rate|recovery]
+python -m benchmarks.batch [--quick] [--only rate|recovery]
 
 The full run writes 9.5 GB of studies to the temporary folder.
 """
@@ -21,21 +21,11 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.timing import LESIONS, MEDVLM, MONAI_LOOP
 from dicom_tools import Volume
 from dicom_tools.cores import usable_cores
 from dicom_tools.ct_writer import write_ct_series
 from pipelines.phantoms import Lesion, make_phantom
-
-LESIONS = (Lesion((-84, 28, 20), 16, 12, 30), Lesion((88, 40, 20), 10, 8), Lesion((-88, -14, -100), 32, 24, hu=45))
-MEDVLM = [sys.executable, "-c", "import sys; from pipelines.cli import main; sys.exit(main())"]
-MONAI_LOOP = """
-import sys, time
-from monai.transforms import LoadImage
-load, start = LoadImage(reader="PydicomReader"), time.perf_counter()
-for folder in sys.argv[1:]:
-    assert load(folder).shape == (512, 512, 300)
-print(time.perf_counter() - start)
-"""
 
 
 def write_studies(folder: Path, volume: Volume, count: int, lesions: Sequence[Lesion]) -> list[str]:

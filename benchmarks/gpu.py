@@ -10,7 +10,6 @@ spells its numbers out, and gets its inputs ready on the GPU; ours prepares them
 from __future__ import annotations
 
 import argparse
-import csv
 import gc
 import io
 import tempfile
@@ -25,8 +24,8 @@ import transformers
 from ignite.engine import Events
 from peft import LoraConfig, get_peft_model
 
+from benchmarks.nodules import nodule_rows, read_nodule
 from benchmarks.overheads import SOURCE, clock, example, scripted
-from dicom_tools import read_volume
 from medvlm_num import Measurer
 from medvlm_num.generation import generate
 from medvlm_num.model import NumberVLM
@@ -50,8 +49,8 @@ def adamw(model: torch.nn.Module) -> torch.optim.AdamW:
     return torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 1e-5, fused=True)
 
 
-def seconds(step: Callable[[], object], steps: int) -> float:
-    """Return a step's mean time after warming up."""
+def step_seconds(step: Callable[[], object], steps: int) -> float:
+    """Return a step's mean time after warming up. The GPU is waited for only at the end, as in a real run."""
     for _ in range(WARM_UP):
         step()
     start = clock(CUDA)
@@ -92,7 +91,7 @@ def train_stock(source: str, prompts: Sequence[Prompt], steps: int) -> float:
         optimizer.step()
         optimizer.zero_grad()
 
-    return seconds(step, steps)
+    return step_seconds(step, steps)
 
 
 def train_ours(model: NumberVLM, prompts: Sequence[Prompt], steps: int, **options: Any) -> float:
@@ -147,21 +146,18 @@ def inference(source: str, batches: Sequence[int], steps: int) -> None:
         taught, asked = stock_inputs(source, prompts)
         tokens = int((taught["labels"][0] != -100).sum())
         asked |= {"min_new_tokens": tokens, "max_new_tokens": tokens, "do_sample": False}
-        theirs = seconds(lambda asked=asked: stock.generate(**asked), steps)
+        theirs = step_seconds(lambda asked=asked: stock.generate(**asked), steps)
         with scripted(model, prompts[0].answer):
-            ours = seconds(lambda prompts=prompts: generate(model, prompts), steps)
+            ours = step_seconds(lambda prompts=prompts: generate(model, prompts, draft=prompts[0].answer), steps)
         print(f"| {batch} | {batch / theirs:.1f} | {batch / ours:.1f} | {theirs / ours:.1f} |")
-    fewer = len(model.backbone.answer_ids(prompts[0].answer)) + 1
-    print(f"\nAn answer takes {tokens} steps in digits, and {fewer} in RNED.")
+    print(f"\nAn answer takes {tokens} steps in digits. RNED takes one for each number, and one to end.")
 
 
 def agreement(data: Path) -> None:
     """Print how far the bundled model's results on the GPU lie from those on the CPU, for validation nodules."""
-    with (data / "lesions.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["label"] == "lung nodule" and row["split"] == "val"]
-    cases = [(read_volume(data / row["image"]), [int(row[axis]) for axis in "ijk"]) for row in rows]
+    cases = [read_nodule(data, row) for row in nodule_rows(data, "val")]
     found = [
-        [measurer.measure(volume, voxel=voxel) for volume, voxel in cases]
+        [measurer.measure(volume, voxel=voxel) for volume, _, voxel in cases]
         for measurer in (Measurer(device="cpu"), Measurer(device="cuda"))
     ]
     pairs = list(zip(*found, strict=True))

@@ -18,6 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from benchmarks.timing import MEDVLM, bundle, command, seconds
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt, Reply
 from medvlm_num.tasks.grounding import TASKS, Question, read_answers, read_questions, report
@@ -92,9 +93,15 @@ def compare(grounder: Grounder, questions: Sequence[Question], training: Sequenc
 
 
 def speed(grounder: Grounder, questions: Sequence[Question]) -> None:
-    folder, started = Path(_SCRATCH.name) / "run", time.perf_counter()
-    GroundingRun(questions, grounder, folder, evaluate=False).run()
-    print(f"\nThe bundled model answers {len(questions) / (time.perf_counter() - started):.0f} questions a second.")
+    tasks, folder = questions[0].images[0].parents[1], Path(tempfile.mkdtemp(dir=_SCRATCH.name))
+    inference = *bundle("medseq_grounding", "inference"), f"--dataset_dir={tasks}"
+    jobs = {
+        "Python, warm": GroundingRun(questions, grounder, folder, evaluate=False).run,
+        "The command, with scores and pictures": lambda: command(*MEDVLM, "grounding", "run", tasks),
+        "The bundle": lambda: command(*inference, f"--output_dir={tempfile.mkdtemp(dir=_SCRATCH.name)}"),
+    }
+    for name, job in jobs.items():
+        print(f"{name}: {len(questions)} questions in {seconds(job, 1, warm_up=False):.1f} s.")
     lines = (folder / "answers.jsonl").read_text().splitlines()
     (folder / "many.jsonl").write_text("\n".join(lines[index % len(lines)] for index in range(10_000)))
     started = time.perf_counter()
@@ -158,8 +165,8 @@ def main() -> None:
     print(f"| Method | n | {' | '.join(TASKS)} | Mean | Acc@0.5 | Strict |\n{'|---' * (len(TASKS) + 5)}|")
     if "tasks" in args.only:
         compare(grounder, made(args.volumes, count), made(args.volumes, count // 2, split="train"))
-    if "speed" in args.only:
-        speed(grounder, made(args.volumes, count))
+    for per_task in sorted({4, count}) if "speed" in args.only else ():
+        speed(grounder, made(args.volumes, per_task))
     if "codecs" in args.only:
         codecs(grounder.model, args.volumes, made(args.volumes, count), 2 if args.quick else 600)
     for size in (256, 768) if "sizes" in args.only else ():

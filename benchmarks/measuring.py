@@ -1,4 +1,4 @@
-"""Time measuring through Python, the command and the bundle, beside what other tools need only to start or to read.
+"""Time a warm lesion, a whole study and a cold start, beside what other tools need only to start or to read.
 
 Run `python -m benchmarks.measuring [--quick]`. Times are medians, with the files in the page cache.
 """
@@ -7,44 +7,24 @@ from __future__ import annotations
 
 import argparse
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import SimpleITK
 
-from benchmarks.batch import LESIONS, MEDVLM
+from benchmarks.timing import LESIONS, MEDVLM, POINTS, command, seconds, simpleitk_read
 from dicom_tools import Volume, read_volume
 from dicom_tools.ct_writer import write_ct_series
 from medvlm_num import Measurer
-from medvlm_num.bundles import bundle_path
 from medvlm_num.generation import generate
 from medvlm_num.tasks.measuring.free_text import free_text_prompt
 from pipelines.phantoms import make_phantom
 
 STOCK = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-POINTS = [lesion.centre_lps for lesion in LESIONS]
 AT_POINT = "--lps=" + ",".join(map(str, POINTS[0]))
 PEAK_KB = "; print([line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line][0])"
-
-
-def seconds(job: Callable[[], object], repeats: int) -> float:
-    """Return the median time of a job, after one run to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
-
-
-def command(*words: object) -> str:
-    return subprocess.run(list(map(str, words)), check=True, capture_output=True, text=True).stdout
 
 
 def row(job: str, ours: float, peer: str = "", theirs: float | None = None) -> None:
@@ -52,15 +32,11 @@ def row(job: str, ours: float, peer: str = "", theirs: float | None = None) -> N
     print(f"| {job} | {ours:.3f} | {against}|", flush=True)
 
 
-def simpleitk_read(folder: Path) -> None:
-    SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)))
-
-
 def stock_seconds(scan: Volume) -> float:
     """Time the stock model's answer of 12 tokens about one slice, in one tile: the least that it could be asked."""
     model = Measurer(STOCK, device="cpu").model
     prompt, _ = free_text_prompt(scan, "How long is the lung nodule on image 201, in mm?", model)
-    return seconds(lambda: generate(model, [prompt], max_tokens=12), 2)
+    return seconds(lambda: generate(model, [prompt], max_tokens=12), 5)
 
 
 def main() -> None:
@@ -72,7 +48,6 @@ def main() -> None:
     one = statistics.mean(seconds(partial(measurer.measure, scan, lps=point), 15) for point in POINTS)
     row("Python: one lesion, warm", one, "Stock SmolVLM2-256M", None if quick else stock_seconds(scan))
     row("Python: each of 30 lesions in one call", seconds(lambda: measurer.measure_many(scan, POINTS * 10), 3) / 30)
-    row("Python: one question", seconds(lambda: measurer.ask(scan, "How wide is the body?"), 15))
     with tempfile.TemporaryDirectory() as scratch:
         study, large = Path(scratch, "study"), Path(scratch, "large")
         write_ct_series(scan, study)
@@ -87,14 +62,6 @@ def main() -> None:
         monai = seconds(partial(command, sys.executable, "-c", "import monai"), 3)
         cold = seconds(partial(command, *MEDVLM, "measure", study, AT_POINT), 3)
         row("`medvlm measure`, cold, 300 slices", cold, "`import monai`", monai)
-        config = f"--config_file={bundle_path('ct_measurement')}/configs/inference.json"
-        bundle = sys.executable, "-m", "monai.bundle", "run", config, f"--image={study}", AT_POINT
-        row(
-            "The bundle, cold, 300 slices",
-            seconds(partial(command, *bundle, f"--output_dir={scratch}"), 1),
-            "`import monai`",
-            monai,
-        )
         if quick:
             return
         write_ct_series(Volume(np.tile(scan.hu, 7)[:, :, :2000], scan.affine), large)

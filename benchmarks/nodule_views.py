@@ -6,15 +6,14 @@ the given point, and the crop is mirrored outwards so that its edge cannot be se
 
 from __future__ import annotations
 
-import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import nibabel
 import numpy as np
 from torch.utils.data import Dataset
 
+from benchmarks.nodules import nodule_rows, read_nodule
 from dicom_tools import Volume
 from medvlm_num.prompt import NUM, Prompt
 from medvlm_num.views import View, to_channels
@@ -46,14 +45,11 @@ class Nodule:
 
 def read_nodules(folder: Path, split: str) -> list[Nodule]:
     """Read one split of the nodules in `lesions.csv`."""
-    with (folder / "lesions.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["label"] == "lung nodule" and row["split"] == split]
     nodules, margin = [], np.array([MARGIN_PX, MARGIN_PX, 0])
-    for row in rows:
-        image, mask = (nibabel.Nifti1Image.from_filename(folder / row[key]) for key in ("image", "mask"))
-        scan = Volume(np.pad(np.asarray(image.dataobj), np.c_[margin, margin], mode="reflect"), image.affine)
-        voxel, inside = margin + [int(row[axis]) for axis in "ijk"], margin + np.argwhere(np.asarray(mask.dataobj))
-        nodules.append(Nodule(row["patient"], scan, voxel, inside, float(row["long_mm"])))
+    for row in nodule_rows(folder, split):
+        crop, mask, voxel = read_nodule(folder, row)
+        scan = Volume(np.pad(crop.hu, np.c_[margin, margin], mode="reflect"), crop.affine)
+        nodules.append(Nodule(row["patient"], scan, margin + voxel, margin + np.argwhere(mask), float(row["long_mm"])))
     return nodules
 
 

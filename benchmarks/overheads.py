@@ -68,19 +68,20 @@ def _timed(function: Callable[..., Any], device: torch.device, spans: list[tuple
 
 
 def overheads(model: NumberVLM, prompts: Sequence[Prompt], *, repeats: int) -> list[float]:
-    """Return median seconds for an answer, its MODIX, a decoding step, and that step's RND."""
+    """Return median seconds for an answer, its MODIX, a decoding step, and that step's RND with its share of set-up."""
     device = model.device
-    answers, strides, steps, numbers = ([] for _ in range(4))
+    answers, strides, steps, numbers, keys = ([] for _ in range(5))
     with (
         scripted(model, prompts[0].answer),
         mock.patch.object(medvlm_num.model, "modix", _timed(medvlm_num.model.modix, device, strides)),
         mock.patch.object(model.backbone, "decode", _timed(model.backbone.decode, device, steps)),
         mock.patch.object(model.codec, "decode", _timed(model.codec.decode, device, numbers)),
+        mock.patch.object(model.codec, "key", _timed(model.codec.key, device, keys)),
     ):
         for _ in range(repeats):
             _timed(generate, device, answers)(model, prompts)
-    answer, modix, rnd = (float(np.median(np.diff(spans))) for spans in (answers, strides, numbers))
-    return [answer, modix, float(np.median(np.diff([start for start, _ in steps]))), rnd]
+    answer, modix, rnd, key = (float(np.median(np.diff(spans))) for spans in (answers, strides, numbers, keys))
+    return [answer, modix, float(np.median(np.diff([start for start, _ in steps]))), rnd + key / len(VALUES)]
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Time reading a CT series, beside SimpleITK, MONAI's LoadImage and dcm2niix.
 
-Run `python benchmarks/reading.py [--quick]`. Each reader runs in a fresh process, after its imports, with the files
+Run `python -m benchmarks.reading [--quick]`. Each reader runs in a fresh process, after its imports, with the files
 in the page cache. A time is the best of three; memory is the rise of the peak resident size (Linux).
 """
 

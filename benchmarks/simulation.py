@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-import nibabel
 import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from benchmarks.nodules import nodule_rows, read_nodule
 from dicom_tools import Volume, read_volume
 from dicom_tools.volume import RAS_TO_LPS
-from medvlm_num.text import read_table
 
 SCANS = {
     ("lung", "train"): ("lidc_0314", "totalseg_example_aorta"),
@@ -38,16 +37,13 @@ def read_scans(reference_data: Path, site: str, split: str) -> list[Volume]:
 
 
 def read_nodules(reference_data: Path, split: str, count: int, random: np.random.Generator) -> list[Nodule]:
-    table = read_table(reference_data / "ct/lesions.csv", required=["split"])
-    rows = [row for row in table if row["split"] == split and row["label"] == "lung nodule"]
-    nodules = []
+    rows, nodules = nodule_rows(reference_data / "ct", split), []
     for row in (rows[n] for n in random.permutation(len(rows))[:count]):
-        image, mask = (nibabel.load(reference_data / "ct" / row[column]) for column in ("image", "mask"))
-        inside, key = np.asarray(mask.dataobj) > 0, int(row["key_slice"])
+        (image, inside, _), key = read_nodule(reference_data / "ct", row), int(row["key_slice"])
         depth = ndimage.distance_transform_edt(inside[:, :, key])
         centre = np.array([*np.unravel_index(depth.argmax(), depth.shape), key])
         sizes = float(row["long_mm"]), float(random.choice(row["reader_long_mm"].split()))
-        nodules.append(Nodule(Volume(np.asarray(image.dataobj), image.affine), inside, centre, *sizes))
+        nodules.append(Nodule(image, inside, centre, *sizes))
     return nodules
 
 

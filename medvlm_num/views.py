@@ -153,6 +153,12 @@ def _window(image: np.ndarray, corner: np.ndarray, extent: np.ndarray, fill: flo
     return window
 
 
+def mean_in_box(image: np.ndarray, box: ArrayLike) -> float:
+    """Return the mean of a square image [y, x] over the pixels that a box (x0, y0, x1, y1) in view units touches."""
+    x0, y0, x1, y1 = (np.ravel(box).clip(0, UNITS - 1) / UNITS * len(image)).astype(int)
+    return float(image[y0 : y1 + 1, x0 : x1 + 1].mean())
+
+
 def to_channels(hu: np.ndarray, point: tuple[float, float, float] | None = None) -> np.ndarray:
     """Turn a view's HU [slices, y, x] into the model's input [slices, 4, y, x].
 

@@ -16,6 +16,7 @@ from medvlm_num.tasks.measuring import Measurer
 from medvlm_num.tasks.measuring.calipers import Calipers
 from medvlm_num.tasks.measuring.looks import whole_view
 from medvlm_num.tasks.measuring.reading import look
+from medvlm_num.tasks.measuring.search import glance, run_together
 from medvlm_num.text import find_measurements
 
 BLANK_HU = 40
@@ -35,6 +36,7 @@ class Case:
         slice_mm: The distance between slices, or None for a single slice.
         k: The slice asked about, for a structure or a vessel.
         offset: Where the thing lies in the image, which spans -1 to 1.
+        attention, strides: Of the first look at a point: its `Reading.attention`, and each slice's MODIX stride.
         box_iou, reader_mm: On a long axis: its box against the mask's, and each reader's own length.
     """
 
@@ -55,6 +57,8 @@ class Case:
     slice_mm: float | None = None
     k: int | None = None
     offset: tuple[float, ...] = ()
+    attention: float | None = None
+    strides: tuple[float, ...] = ()
     box_iou: float | None = None
     reader_mm: tuple[float, ...] = ()
 
@@ -115,6 +119,10 @@ def _at_point(measurer: Measurer, record: Record, scan: Volume, mask: Volume | N
     finding, (forced,) = measurer.measure(scan, lps=point_lps), measurer.screen(_blank(scan), [point_lps])
     base = replace(base, status=finding.status, reason=finding.reason, size_mm=truths["long axis"])
     base = replace(base, offset=_offset(scan, point_lps))
+    if measurer.model.settings.measures_points:
+        (first,) = run_together(measurer.model, [glance(scan, point_lps, measurer.model.settings.views)])
+        strides = np.ravel(first.reading.strides["slices"]).round(3).tolist()
+        base = replace(base, attention=first.reading.attention, strides=tuple(strides))
     for case in _compared(base, truths, finding.measurements, forced.measurements):
         if case.quantity == "long axis":
             case = replace(case, reader_mm=tuple(record.reader_long_mm or ()))

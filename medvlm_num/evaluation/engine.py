@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +16,7 @@ from torch import Tensor
 from dicom_tools import InputError
 from medvlm_num.evaluation.cases import MAX_SLICES, Case, evaluate_records
 from medvlm_num.evaluation.report import format_report, write_report
+from medvlm_num.positions import draw_positions
 from medvlm_num.records import SPLITS, Record, read_records
 from medvlm_num.sources import Source
 from medvlm_num.tasks.measuring import Measurer
@@ -61,11 +64,17 @@ class ReportWriter:
     def _gather(self, engine: Any) -> None:
         self.cases += engine.state.output["pred"]
 
-    def _write(self) -> None:
+    def _write(self, engine: Any) -> None:
         split, compared = self.records[0].split, {case.case for case in self.cases}
         unused = sum(record.case not in compared for record in self.records)
         about = {"model": self.source.name, "model_hash": self.source.hash(), "split": split}
         summaries = write_report(self.cases, self.output_dir, about=about | {"records_without_a_size": unused})
+        strides = defaultdict(list)
+        for case in self.cases:
+            if case.strides and case.quantity == "long axis":
+                strides[case.name or case.kind].append(case.strides)
+        if strides:
+            draw_positions(engine.network.backbone, strides, Path(self.output_dir))
         print(format_report(summaries), end="\n\n")
         if unused:
             print(f"{unused} of {len(self.records)} records hold no size to compare.")

@@ -101,9 +101,10 @@ def _details(summary: Summary) -> Iterator[str]:
         [f"{summary.quantity} by", "cases (patients)", "answered", "MAE", "relative", "bias", "coverage"], rows
     )
     if centre := summary.centre_audit:
-        rings = zip(RINGS, centre.error, centre.counts, strict=True)
-        errors = ", ".join(f"{ring} {error:.2f} ({count} cases)" for ring, error, count in rings if error is not None)
-        yield f"MAE by distance from the image's centre, adjusted for size: {errors}."
+        for name, means in (("MAE", centre.error), ("Attention", centre.attention)):
+            rings = zip(RINGS, means, centre.counts, strict=True)
+            if listed := [f"{ring} {mean:.2f} ({count} cases)" for ring, mean, count in rings if mean is not None]:
+                yield f"{name} by distance from the image's centre, adjusted for size: {', '.join(listed)}."
 
 
 def _notes(summary: Summary, *, reasons: bool) -> Iterator[str]:
@@ -140,6 +141,7 @@ def _text(text: str) -> str:
 
 def _cells(case: Case) -> dict[str, object]:
     lists = {"offset": str(case.offset or ""), "reader_mm": " ".join(map(str, case.reader_mm))}
+    lists["strides"] = " ".join(map(str, case.strides))
     return {
         name: round(value, 3) if isinstance(value, float) else value for name, value in asdict(case).items()
     } | lists

@@ -34,7 +34,7 @@ class Summary:
         statuses, declined: The cases by status, and the declined ones by reason.
         figures: What `estimates` returns.
         strata: The same for parts of the group, by "size", "slice spacing" and "status", and then by band.
-        centre_audit: The error by distance from the image's centre.
+        centre_audit: The error and the attention by distance from the image's centre.
     """
 
     kind: str
@@ -170,4 +170,4 @@ def _centre_audit(cases: Sequence[Case]) -> Audit | None:
         return None
     errors = np.abs(column(placed, "value") - column(placed, "truth"))
     sizes = np.searchsorted(SIZE_EDGES_MM, column(placed, "size_mm"))
-    return audit([case.offset for case in placed], errors, groups=sizes)
+    return audit([case.offset for case in placed], errors, attention=column(placed, "attention"), groups=sizes)

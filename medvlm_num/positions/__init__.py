@@ -1,6 +1,6 @@
 """Position encodings for slice tokens, and the audit of a bias towards the image's centre."""
 
-from medvlm_num.positions.audit import Audit, audit, draw_codes, draw_strides
+from medvlm_num.positions.audit import Audit, audit, draw_positions
 from medvlm_num.positions.base import Layout, Position, Shape
 from medvlm_num.positions.registry import POSITIONS, make_position
 from medvlm_num.positions.training import FreezePositions, edge_weights
@@ -13,8 +13,7 @@ __all__ = [
     "Position",
     "Shape",
     "audit",
-    "draw_codes",
-    "draw_strides",
+    "draw_positions",
     "edge_weights",
     "make_position",
 ]

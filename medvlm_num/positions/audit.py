@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,13 @@ def audit(
     return Audit(
         np.bincount(ring, minlength=len(RINGS)).tolist(), means["error"], means["attention"], imbalance, warnings
     )
+
+
+def draw_positions(backbone: Any, strides: Mapping[str, Sequence[Sequence[float]]], folder: Path) -> None:
+    """Write strides.png, and for a backbone that has position codes of its own, position_codes.png."""
+    draw_strides(strides, folder / "strides.png")
+    if hasattr(backbone, "position_codes"):
+        draw_codes(backbone.position_codes(), backbone.slice_tokens, folder / "position_codes.png")
 
 
 def draw_codes(codes: np.ndarray, per_slice: int, path: str | os.PathLike[str]) -> None:

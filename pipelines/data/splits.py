@@ -56,4 +56,6 @@ def with_calibration(records: Sequence[Record]) -> list[Record]:
             )
     stay = {record.patient for record in records if record.kind != "lesion" or record.split != "train"}
     held = {patient for patient in firsts.keys() - stay if _place(patient) < CALIBRATION_BELOW}
+    if held == {patient for patient, first in firsts.items() if first.split == "train"}:
+        return list(records)  # Nobody would be left to train on.
     return [replace(record, split="calibration") if record.patient in held else record for record in records]

@@ -163,13 +163,15 @@ def _correlate(
     places = tuple(slice(n - m + 1) for n, m in zip(scene.shape, template.shape, strict=True))
 
     def total(of_template: np.ndarray, of_scene: np.ndarray) -> np.ndarray:
-        return fft.irfftn(fft.rfftn(of_template, size).conj() * fft.rfftn(of_scene, size), size)[places]
+        return fft.irfftn(of_template * of_scene, size)[places]
 
-    known, a, b = np.isfinite(scene).astype(np.float32), np.nan_to_num(template), np.nan_to_num(scene)
-    overlap = np.maximum(total(weight, known), 0)
+    a, b = np.nan_to_num(template), np.nan_to_num(scene)
+    w, wa, waa = (fft.rfftn(part, size).conj() for part in (weight, weight * a, weight * a * a))
+    known, fb, fbb = (fft.rfftn(part, size) for part in (np.isfinite(scene).astype(np.float32), b, b * b))
+    overlap = np.maximum(total(w, known), 0)
     # One HU of noise keeps flat regions from matching by rounding error.
-    spread = (total(weight * a * a, known) + overlap) * (total(weight, b * b) + overlap)
-    scores = total(weight * a, b) / np.sqrt(np.maximum(spread, 1))
+    spread = (total(waa, known) + overlap) * (total(w, fbb) + overlap)
+    scores = total(wa, fb) / np.sqrt(np.maximum(spread, 1))
     return np.where(overlap >= least_overlap, scores, 0), overlap
 
 

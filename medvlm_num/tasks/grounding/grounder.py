@@ -26,6 +26,7 @@ from medvlm_num.tasks.grounding.evidence import gather
 from medvlm_num.tasks.grounding.looks import BOX, FOUND, NOTHING, Look, whole_prompt
 from medvlm_num.tasks.grounding.scoring import iou, parse_box
 from medvlm_num.text import join_numbers
+from medvlm_num.views import mean_in_box
 
 BUNDLED = "medseq_grounding"
 LOOKS = 4
@@ -141,9 +142,6 @@ def _conclusion(steps: Sequence[tuple[Look, Reply]], known: dict[str, int]) -> G
         notes.append("the model doubts that the target is there")
     if len(answered) < LOOKS or iou(answered[-2][2].tolist(), box.tolist()) < 0.7:
         notes.append("the looks disagree")
-    attention = None
-    if reply.focus is not None:
-        x1, y1, x2, y2 = (look.to_units(box).clip(0, 99) / 100 * reply.focus.shape[-1]).astype(int)
-        attention = float(reply.focus[0, y1 : y2 + 1, x1 : x2 + 1].mean())
+    attention = None if reply.focus is None else mean_in_box(reply.focus[0], look.to_units(box))
     text = wording.answer_text(evidence.image, tuple(box * evidence.to_pixels))
     return Grounded(text, tuple(notes), attention, _strides(reply))

@@ -16,9 +16,8 @@ import numpy as np
 from tqdm import tqdm
 
 from dicom_tools import InputError
-from medvlm_num.backbones.compact import CompactBackbone
 from medvlm_num.files import replacing
-from medvlm_num.positions import Audit, audit, draw_codes, draw_strides
+from medvlm_num.positions import Audit, audit, draw_positions
 from medvlm_num.tasks.grounding.grounder import Grounded, Grounder
 from medvlm_num.tasks.grounding.questions import Question
 from medvlm_num.tasks.grounding.scoring import FORMAT, iou, parse_box, recorded, report, score_table
@@ -108,9 +107,7 @@ class GroundingRun:
         strides = defaultdict(list)
         for question, answer in zip(questions, answers, strict=True):
             strides[question.task].append(answer.strides)
-        draw_strides(strides, self.folder / "strides.png")
-        if isinstance(backbone := self.grounder.model.backbone, CompactBackbone):
-            draw_codes(backbone.position_codes(), backbone.slice_tokens, self.folder / "position_codes.png")
+        draw_positions(self.grounder.model.backbone, strides, self.folder)
         return {**report(scored), "audit": asdict(audit_answers(questions, answers))}
 
 

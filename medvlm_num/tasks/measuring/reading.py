@@ -13,7 +13,7 @@ from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Reply
 from medvlm_num.tasks.measuring import form
 from medvlm_num.tasks.measuring.looks import Extent
-from medvlm_num.views import SLICE_UNITS, UNITS, View
+from medvlm_num.views import SLICE_UNITS, UNITS, View, mean_in_box
 
 BATCH = 32
 Subject = np.ndarray | str  # A point in LPS, or a structure's name.
@@ -65,6 +65,11 @@ class Reading:
         k_low, k_high = max(min(round(low + 0.5), key), 0), min(max(round(high - 0.5), key), view.volume.shape[2] - 1)
         width_mm = float(np.ptp(self.box, axis=0).max()) * view.field_mm / UNITS
         return Extent(view.to_lps(self.box.mean(0), key), width_mm, k_low, k_high, key)
+
+    @property
+    def attention(self) -> float | None:
+        """The attention map's mean inside the box on the key slice, if there are both."""
+        return None if self.focus is None or not self.numbers else mean_in_box(self.focus[self.key_index], self.box)
 
     @property
     def open_ends(self) -> tuple[bool, bool]:

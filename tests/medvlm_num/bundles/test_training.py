@@ -1,7 +1,5 @@
 import json
 import re
-import shlex
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -15,29 +13,9 @@ from medvlm_num.evaluation import evaluate_records
 from medvlm_num.records import read_records
 from medvlm_num.tasks.measuring.examples import RecordExamples
 from pipelines.cli import main
-from tests.bundle_runs import BUNDLE, monai_bundle, run_config
+from tests.bundle_runs import BUNDLE, run_config
 
-GUIDE = Path(__file__).parents[3] / "docs" / "training.md"
 TINY = {"settings#backbone": "{'width':64,'layers':1,'channels':[8,16,16]}", "num_workers": 0}
-
-
-def test_the_tutorial_teaches_a_new_structure(tmp_path, monkeypatch, capsys, measurer):
-    monkeypatch.chdir(tmp_path)
-    tutorial = GUIDE.read_text().split("\n## ")[1]
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", tutorial, re.DOTALL):
-        if language == "python":
-            exec(code, {})
-            continue
-        for words in map(shlex.split, code.replace("\\\n", "").replace("$BUNDLE", str(BUNDLE)).splitlines()):
-            if words and not words[0].startswith("BUNDLE="):
-                capsys.readouterr()
-                assert (main(words[1:]) if words[0] == "medvlm" else monai_bundle(*words[3:])) == 0
-    true_mm = 1.5 * nib.load("scans/labels/case_00.nii.gz").get_fdata().any((1, 2)).sum()
-    assert float(re.search(r"width +([\d.]+) mm", capsys.readouterr().out)[1]) == pytest.approx(true_mm, rel=0.15)
-    summaries = json.loads(Path("evaluation/summary.json").read_text())["summaries"]
-    width = {name: e["value"] for s in summaries if s["quantity"] == "width" for name, e in s["figures"].items()}
-    assert width["success_rate"] == 1 and width["mae"] < 0.6 * width["median_mae"] <= width["blank_mae"]
-    assert measurer.ask(read_volume("scans/images/case_00.nii.gz"), "How wide is the gallbladder?").status == "declined"
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """A short training that the tests run alone and under torchrun: `ddp_run.py OUTPUT_DIR`."""
 
 import os
-import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,6 +12,7 @@ from medvlm_num.lora import add_lora
 from medvlm_num.training.distributed import join_processes
 from medvlm_num.training.engine import LossInferer, NumberTrainer
 from tests.medvlm_num import tiny_vlms as tiny
+from tests.servers import unused_port
 
 
 def example(index):
@@ -45,8 +45,7 @@ def outcome(done):
 
 def free_port():
     """Return the variables that put a process group on a free port of the loopback interface."""
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port, loopback = str(server.getsockname()[1]), "lo0" if sys.platform == "darwin" else "lo"
+    port, loopback = str(unused_port()), "lo0" if sys.platform == "darwin" else "lo"
     return {"MASTER_PORT": port, "GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
 
 

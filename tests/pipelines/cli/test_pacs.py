@@ -1,10 +1,4 @@
 import json
-import os
-import shutil
-import socket
-import subprocess
-import time
-from pathlib import Path
 
 import pytest
 import requests
@@ -14,8 +8,7 @@ from dicom_tools import pacs
 from pipelines.batch import run_batch
 from pipelines.cli import main
 from tests.pipelines.stand_in import StandInModel, read_rows, write_study, write_worklist
-
-PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+from tests.servers import running_orthanc
 
 
 @pytest.fixture
@@ -26,34 +19,9 @@ def session():
 
 
 @pytest.fixture
-def orthanc(need, tmp_path, session):
-    program = shutil.which("Orthanc", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
-    need(program and PLUGIN.exists(), "orthanc and orthanc-dicomweb are not installed")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    config = {
-        "HttpPort": port,
-        "RemoteAccessAllowed": False,
-        "DicomServerEnabled": False,
-        "AuthenticationEnabled": True,
-        "RegisteredUsers": {"reader": "s3cret"},
-        "StorageDirectory": str(tmp_path / "orthanc"),
-        "SyncStorageArea": False,
-        "Plugins": [str(PLUGIN)],
-    }
-    (tmp_path / "orthanc.json").write_text(json.dumps(config))
-    with subprocess.Popen([program, tmp_path / "orthanc.json"], stderr=subprocess.DEVNULL) as server:
-        try:
-            for _ in range(600):
-                try:
-                    session.get(f"http://127.0.0.1:{port}/system", timeout=30)
-                    break
-                except requests.ConnectionError:
-                    assert server.poll() is None, "Orthanc did not start"
-                    time.sleep(0.05)
-            yield f"http://127.0.0.1:{port}/dicom-web"
-        finally:
-            server.kill()
+def orthanc(need, tmp_path):
+    with running_orthanc(need, tmp_path, users={"reader": "s3cret"}) as url:
+        yield url
 
 
 def test_fetch_measure_store_and_read_back(orthanc, session, tmp_path, monkeypatch, capsys):

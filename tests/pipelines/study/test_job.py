@@ -25,13 +25,14 @@ def test_an_answer_about_several_structures_gives_a_row_for_each(tmp_path):
     def several(answer):
         width, depth = answer.measurements
         sizes = replace(width, name="body width", value=300.0), replace(depth, name="aorta width", value=20.0)
-        return replace(answer, status="review", kind="body and aorta and liver", measurements=sizes)
+        reason = "aorta: unsure; unclear; liver: absent"
+        return replace(answer, status="review", reason=reason, kind="body and aorta and liver", measurements=sizes)
 
     _, rows = answered(tmp_path, several)
-    assert [(row["kind"], row.get("width_mm"), row["status"]) for row in rows] == [
-        ("body", 300, "review"),
-        ("aorta", 20, "review"),
-        ("liver", None, "declined"),
+    assert [(row["kind"], row.get("width_mm"), row["status"], row["reason"]) for row in rows] == [
+        ("body", 300, "measured", ""),
+        ("aorta", 20, "review", "unsure; unclear"),
+        ("liver", None, "declined", "absent"),
     ]
 
 

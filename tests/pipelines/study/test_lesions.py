@@ -54,7 +54,7 @@ def test_a_lesion_that_is_clicked_again_keeps_its_report_and_has_its_change_rest
         [],
         "2.25.1",
         6,
-        "lymph node",
+        "liver",
     )
     assert astuple(again.change.long_axis)[1:4] == pytest.approx(astuple(difference(earlier, again.long_axis))[1:4])
     assert again.status == "review" and "says 10 mm" in again.reported.disagreement

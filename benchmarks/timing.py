@@ -1,0 +1,54 @@
+"""The clock and the commands that the timings share."""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import SimpleITK
+
+from medvlm_num.bundles import bundle_path
+from pipelines.phantoms import Lesion
+
+LESIONS = (Lesion((-84, 28, 20), 16, 12, 30), Lesion((88, 40, 20), 10, 8), Lesion((-88, -14, -100), 32, 24, hu=45))
+POINTS = [lesion.centre_lps for lesion in LESIONS]
+MEDVLM = [sys.executable, "-c", "import sys; from pipelines.cli import main; sys.exit(main())"]
+# It prints its time without its start-up.
+MONAI_LOOP = """
+import sys, time
+from monai.transforms import LoadImage
+load, start = LoadImage(reader="PydicomReader"), time.perf_counter()
+for folder in sys.argv[1:]:
+    assert load(folder).ndim == 3
+print(time.perf_counter() - start)
+"""
+
+
+def seconds(job: Callable[[], object], repeats: int, *, warm_up: bool = True) -> float:
+    """Return the median time of a job."""
+    times = []
+    for _ in range(repeats + warm_up):
+        start = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[warm_up:])
+
+
+def command(*words: object) -> str:
+    """Run a program, and return what it prints."""
+    return subprocess.run(list(map(str, words)), check=True, capture_output=True, text=True).stdout
+
+
+def bundle(name: str, config: str) -> list[str]:
+    """Return the command that runs a shipped config."""
+    return [sys.executable, "-m", "monai.bundle", "run", f"--config_file={bundle_path(name)}/configs/{config}.json"]
+
+
+def simpleitk_read(*folders: Path) -> None:
+    """Read DICOM series as SimpleITK's users do."""
+    for folder in folders:
+        SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)))
