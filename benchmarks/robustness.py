@@ -63,9 +63,7 @@ def in_field(corner: int) -> Change:
 
     def change(scan: Volume, _: np.ndarray) -> Volume:
         padding = [(corner, 512 - corner - size) for size in scan.shape[:2]] + [(0, 0)]
-        affine = scan.affine.copy()
-        affine[:, 3] = affine @ [-corner, -corner, 0, 1]
-        return Volume(np.pad(scan.hu, padding, constant_values=-1000), affine)
+        return Volume(np.pad(scan.hu, padding, constant_values=-1000), scan.affine_from((-corner, -corner, 0)))
 
     return change
 

@@ -172,6 +172,12 @@ class Volume:
         """Map LPS millimetres [..., 3] to fractional voxel indices."""
         return np.asarray(point_lps, dtype=float) @ self.lps_to_voxel[:3, :3].T + self.lps_to_voxel[:3, 3]
 
+    def affine_from(self, voxel: ArrayLike) -> np.ndarray:
+        """Return the affine of a part of this volume whose first voxel is `voxel`."""
+        affine = self.affine.copy()
+        affine[:, 3] = affine @ np.append(voxel, 1)
+        return affine
+
     def contains(self, point_lps: ArrayLike) -> bool:
         """Tell whether a point lies inside the outer faces of the voxels."""
         voxel = self.to_voxel(point_lps)

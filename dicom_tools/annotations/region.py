@@ -52,9 +52,7 @@ class Region:
     @property
     def affine(self) -> np.ndarray:
         """4x4 map from the indices of `crop` to RAS millimetres."""
-        affine = self.volume.affine.copy()
-        affine[:, 3] = affine @ [*self.corner, 1]
-        return affine
+        return self.volume.affine_from(self.corner)
 
     @property
     def point_lps(self) -> np.ndarray:

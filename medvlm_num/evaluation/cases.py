@@ -194,9 +194,7 @@ def _question(name: str, k: int) -> str:
 
 
 def _one_slice(mask: Volume, k: int) -> Volume:
-    affine = mask.affine.copy()
-    affine[:, 3] = affine @ [0, 0, k, 1]
-    return Volume(mask.slices([k]), affine)
+    return Volume(mask.slices([k]), mask.affine_from((0, 0, k)))
 
 
 def _evenly(ks: list[int], most: int) -> list[int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +10,8 @@ from typing import Any
 
 from dicom_tools import InputError
 from medvlm_num.text import Row, name_key, read_coordinates, read_table, refuse_misspelt
-from medvlm_num.text.tables import MAX_TABLE_MB, read_text
+from medvlm_num.text.json_files import read_json_records
+from medvlm_num.text.tables import MAX_TABLE_MB
 
 FRAME_COLUMNS = {"lps": "xyz", "ras": "ras", "voxel": "ijk"}
 _TEXTS = ("image", "series", "question", "report", "label")
@@ -78,14 +78,7 @@ def _point(given: Any, frame: str, where: str) -> list[float]:
 
 
 def _json_items(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    text = read_text(path, max_mb=MAX_TABLE_MB)
-    try:
-        items = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"the list is not JSON: {error}") from None
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise InputError('the list must look like [{"image": "scan.nii.gz", "lps": [12, -40.5, 7]}]')
-    for number, item in enumerate(items, 1):
+    for number, item in enumerate(read_json_records(path, max_mb=MAX_TABLE_MB, what="the list"), 1):
         refuse_misspelt(list(item), _NAMES, where=(where := f"item {number} of the list"))
         yield where, {name_key(key): value for key, value in item.items()}
 

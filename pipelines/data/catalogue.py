@@ -12,9 +12,10 @@ from tqdm import tqdm
 from dicom_tools import Volume, read_volume
 from medvlm_num.records import Record
 from medvlm_num.text import Row, Table
+from medvlm_num.text.json_files import names_beside
 from pipelines.data.anatomy import label_anatomy
 from pipelines.data.collection import Collection
-from pipelines.data.masks import listed_file, names_beside, read_labels
+from pipelines.data.masks import listed_file, read_labels
 from pipelines.data.splits import drawn_split, stated_split
 
 MIN_VESSEL_MM2, MAX_ELONGATION, MIN_VESSEL_LENGTH_MM = 100, 1.35, 20

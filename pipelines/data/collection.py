@@ -193,8 +193,8 @@ class Collection:
             if len(voxels) < 2:
                 self.left_out["train lesions with a long axis alone, which gives no outline"] += 1
                 return
-            k, affine = round(volume.to_voxel(point_lps)[2]), volume.affine.copy()
-            affine[:, 3] = affine @ [0, 0, k, 1]
+            k = round(volume.to_voxel(point_lps)[2])
+            affine = volume.affine_from((0, 0, k))
             inside, (i, j) = fill_polygons([outline_through(*voxels[..., :2])], volume.shape[:2])
             if not inside.any():
                 self.left_out[_SPECKS] += 1

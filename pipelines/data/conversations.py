@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from dicom_tools import InputError
-from medvlm_num.text.tables import read_text
+from medvlm_num.text.json_files import read_json_records
 from pipelines.data.collection import Collection
 from pipelines.data.masks import stem
 from pipelines.data.splits import drawn_split, pseudonym
@@ -32,7 +30,7 @@ def add_conversations(into: Collection, path: Path, root: Path) -> None:
             found[file.name].append(file)
         return found
 
-    for number, item in enumerate(_items(path), 1):
+    for number, item in enumerate(read_json_records(path, max_mb=MAX_FILE_MB, what=path.name), 1):
         try:
             listed = root / item["image"].replace("\\", "/")
             turns = [(turn["from"].casefold(), _TAGS.sub("", turn["value"]).strip()) for turn in item["conversations"]]
@@ -52,14 +50,3 @@ def add_conversations(into: Collection, path: Path, root: Path) -> None:
         into.left_out["conversations without a question and its answer"] += not any(map(all, pairs))
         for question, answer in filter(all, pairs):
             into.add(case, patient, split, "conversation", str(images[0]), question=question, answer=answer)
-
-
-def _items(path: Path) -> list[Any]:
-    text = read_text(path, max_mb=MAX_FILE_MB)
-    try:
-        if path.suffix.lower() == ".jsonl":
-            return [json.loads(line) for line in text.split("\n") if line.strip()]
-        items = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path.name} is not JSON: {error}") from None
-    return items if isinstance(items, list) else [items]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from dicom_tools import InputError, Volume, read_volume
 from dicom_tools.discovery import VOLUME_SUFFIXES
 from dicom_tools.volume_formats import open_volume_file
 from medvlm_num.text import Row, Table
+from medvlm_num.text.json_files import names_beside, read_names
 from pipelines.data.collection import Collection, Scan, regions_of
 from pipelines.data.splits import drawn_split, pseudonym, stated_split
 
@@ -66,23 +66,6 @@ def read_labels(path: Path, scan: Volume) -> np.ndarray:
     return whole.astype(np.uint16)
 
 
-def read_names(path: Path) -> dict[int, str]:
-    """Read {"1": "liver"} or {"liver": 1}, alone or under "labels". Without the file there are no names."""
-    if not path.is_file():
-        return {}
-    try:
-        stored = json.loads(path.read_bytes())
-        pairs = stored.get("labels", stored).items()
-        return {int(a) if a.isdecimal() else int(b): str(b) if a.isdecimal() else a for a, b in pairs}
-    except (AttributeError, TypeError, ValueError, RecursionError):
-        raise InputError(f'{path.name} must give each label one value, as in {{"1": "liver"}}') from None
-
-
-def names_beside(mask: Path) -> dict[int, str]:
-    """Return the names in the JSON file that is named like a label map."""
-    return read_names(mask.with_name(stem(mask) + ".json"))
-
-
 def _add_mask(
     into: Collection, scan: Scan, path: Path, names: dict[int, str], *, name: str = "", value: int = 0, kind: str = ""
 ) -> None:
@@ -123,7 +106,7 @@ def add_mask_table(into: Collection, table: Table, root: Path) -> None:
         try:
             if scan is None or opened != (image, row["series"]):
                 opened = image, row["series"]
-                volume = read_volume(image, series=re.sub(r"^(\d+)[.,]0$", r"\1", row["series"]) or None)
+                volume = read_volume(image, series=row["series"] or None)
                 case, path = (pseudonym(volume.series.series_uid), "") if volume.series else (stem(image), str(image))
                 scan = into.stored(Scan(volume, case, patient, split, path))
             if not patient_column and scan.volume.series and scan.volume.series.patient_id:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -18,7 +17,8 @@ from scipy import ndimage
 import dicom_tools
 from dicom_tools import InputError, Volume
 from medvlm_num.tasks.grounding.wording import label_words
-from medvlm_num.text.tables import Row, read_table, read_text
+from medvlm_num.text.json_files import names_beside
+from medvlm_num.text.tables import Row, read_table
 
 MAX_VOXELS = 3_000_000_000
 MIN_SIDE_MM = 12.0
@@ -158,15 +158,8 @@ def _read_case(row: Row, folder: Path) -> Case:
     if not labels:
         return Case.of(volume)
     mask = dicom_tools.read_volume(folder / labels, rescale=(1, 0))
-    legend = (folder / labels.removesuffix(".gz")).with_suffix(".json")
-    try:
-        names = (
-            json.loads(read_text(legend, max_mb=1)) if legend.exists() else dict.fromkeys(range(1, 256), row["label"])
-        )
-        named = {int(value): label_words(name) for value, name in names.items()}
-    except (ValueError, AttributeError, TypeError, RecursionError):
-        raise InputError('the JSON file beside the mask must name its values, as in {"1": "liver"}') from None
-    return Case.of(volume, mask, named)
+    names = names_beside(folder / labels) or dict.fromkeys(range(1, 256), row["label"])
+    return Case.of(volume, mask, {value: label_words(name) for value, name in names.items()})
 
 
 def _upright(volume: Volume) -> tuple[np.ndarray, tuple[float, ...]]:

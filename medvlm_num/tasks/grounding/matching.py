@@ -17,14 +17,9 @@ _COARSE_PX, _FINE_PX = 32, 64  # A template's side while it is searched for, and
 def resized(picture: np.ndarray, width: float, height: float) -> np.ndarray:
     """Resize without aliasing."""
     size = max(1, round(width)), max(1, round(height))
-    while (
-        picture.shape[1] >= 2 * size[0]
-        and picture.shape[0] >= 2 * size[1]
-        and not any(np.remainder(picture.shape[:2], 2))
-    ):
-        picture = cv2.resize(
-            picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA
-        )  # Far faster than other ratios.
+    # Halving is far faster than other ratios.
+    while all(have >= 2 * want and have % 2 == 0 for have, want in zip(picture.shape[1::-1], size, strict=True)):
+        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     shrinks = picture.shape[1] > 1.3 * size[0] or picture.shape[0] > 1.3 * size[1]
     return cv2.resize(picture, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
 

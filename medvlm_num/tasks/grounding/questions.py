@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import numpy as np
 
 from dicom_tools import InputError
 from medvlm_num.tasks.grounding.wording import ORDINALS, Box, named_images, tagged_box, understand
-from medvlm_num.text.tables import read_text
+from medvlm_num.text.json_files import read_json_records
 
 # In the order of the benchmark's files, Task1.json to Task8.json.
 TASKS = (
@@ -62,18 +61,6 @@ class Question:
         return pictures
 
 
-def read_records(path: Path) -> list[dict[str, Any]]:
-    """Read a JSON list of objects, or one object a line."""
-    text = read_text(path, max_mb=MAX_FILE_MB).strip()
-    try:
-        records = json.loads(text) if text.startswith("[") else [json.loads(r) for r in text.split("\n") if r.strip()]
-    except (ValueError, RecursionError):
-        raise InputError(f"{path.name} is neither a JSON list nor JSON Lines") from None
-    if not records or not all(isinstance(record, dict) for record in records):
-        raise InputError(f"{path.name} must hold one or more JSON objects")
-    return records
-
-
 def numbers(value: Any, count: int, name: str) -> Any:
     """Return a record's list of `count` finite numbers as a tuple."""
     if isinstance(value, list) and len(value) == count and all(type(v) in (int, float) and abs(v) < 1e9 for v in value):
@@ -108,7 +95,7 @@ def read_questions(
     questions: list[Question] = []
     for file in files:
         folder = Path(root or file.parent) if find_images else None
-        for number, record in enumerate(read_records(file), 1):
+        for number, record in enumerate(read_json_records(file, max_mb=MAX_FILE_MB, what=file.name), 1):
             try:
                 questions += _questions(record, folder, file.stem)
             except InputError as error:

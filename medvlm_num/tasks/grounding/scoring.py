@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from dicom_tools import InputError
-from medvlm_num.tasks.grounding.questions import MAX_IMAGES, Question, image_number, numbers, read_records
+from medvlm_num.tasks.grounding.questions import MAX_FILE_MB, MAX_IMAGES, Question, image_number, numbers
 from medvlm_num.tasks.grounding.wording import Box, named_images, understand
+from medvlm_num.text.json_files import read_json_records
 
 FORMAT = 1
 THRESHOLDS = (0.3, 0.5, 0.7)
@@ -104,7 +105,7 @@ def read_answers(
     rows = [
         (path, number, record)
         for path in map(Path, paths)
-        for number, record in enumerate(read_records(path), 1)
+        for number, record in enumerate(read_json_records(path, max_mb=MAX_FILE_MB, what=path.name), 1)
         if not (record and all(isinstance(totals, dict) and "TOTAL" in totals for totals in record.values()))
     ]
     if questions is not None and len(questions) != len(rows):

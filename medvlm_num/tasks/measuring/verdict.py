@@ -76,6 +76,6 @@ def objections_to_lesion(outcome: Outcome, point_lps: np.ndarray) -> Iterator[Ob
     if depth > 1 and not reading.is_vessel and min(extent.key, depth - 1 - extent.key) < abs(view.step):
         # A slab little deeper than the lesion was cut out on purpose; a whole scan has simply stopped too soon.
         if depth > max(2 * (extent.k_high - extent.k_low + 1), 5):
-            yield "declined", "what lies here runs into the scan's end: if it is a lesion, use a longer series"
+            yield "declined", "what lies here is cut by the end of the scan: if a lesion, use a longer series"
         else:
             yield "review", "it is widest on the scan's end slice, and may be wider beyond"

@@ -58,8 +58,7 @@ class Outlined:
         voxels = np.argwhere(self.mask.hu)
         margin = np.ceil(margin_mm * np.r_[1, 1, 0.3] / self.scan.spacing_mm).astype(int)
         low, high = np.maximum(voxels.min(0) - margin, 0), np.minimum(voxels.max(0) + margin + 1, self.scan.shape)
-        affine = self.scan.affine.copy()
-        affine[:, 3] = affine @ [*low, 1]
+        affine = self.scan.affine_from(low)
         parts = (v.slices(range(low[2], high[2]))[low[0] : high[0], low[1] : high[1]] for v in (self.scan, self.mask))
         scan, mask = (Volume(np.array(part, order="F"), affine) for part in parts)
         return Outlined(scan, mask, self.kind)
