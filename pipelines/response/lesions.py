@@ -30,7 +30,7 @@ def read_lesions(*paths: str | Path) -> list[Lesion]:
     ours, *mixed = {"tracking_uid" in table and "status" in table for table in tables}
     if mixed:
         raise InputError("give either medvlm's results or lesion tables of your own: they name lesions differently")
-    rows = [row for table in tables for row in table if not ours or (row["tracking_uid"] and row["kind"] == "lesion")]
+    rows = [row for table in tables for row in table if not ours or _is_tracked_lesion(row)]
     if not rows:
         raise InputError("the lesion table has no lesions")
     if ours and not all(row["patient"] and row["date"] for row in rows):
@@ -70,6 +70,10 @@ def read_lesions(*paths: str | Path) -> list[Lesion]:
     return lesions
 
 
+def _is_tracked_lesion(row: Row) -> bool:
+    return bool(row["tracking_uid"]) and name_key(row["kind"]) == "lesion"
+
+
 def _from_earlier_dates(found: list[tuple[Row, Lesion]]) -> list[tuple[Row, Lesion]]:
     """Return the sizes that followed lesions had on dates whose own results were not given."""
     given, earlier = {(lesion.patient, lesion.date) for _, lesion in found}, []
@@ -81,7 +85,8 @@ def _from_earlier_dates(found: list[tuple[Row, Lesion]]) -> list[tuple[Row, Lesi
 
 
 def _lesion(row: Row, patient: str) -> Lesion:
-    sizes = (0.0, 0.0) if row["outcome"] == "gone" else (_size(row, "long_mm"), _size(row, "short_mm"))
+    is_gone = name_key(row["outcome"]) == "gone"
+    sizes = (0.0, 0.0) if is_gone else (_size(row, "long_mm"), _size(row, "short_mm"))
     return Lesion(
         patient,
         row.date("date").isoformat(),
@@ -89,7 +94,7 @@ def _lesion(row: Row, patient: str) -> Lesion:
         bool(row.flag("node")),
         *sizes,
         target=row.flag("target") is not False,
-        doubtful=row["status"] == "review" or row["outcome"] == "gone",
+        doubtful=name_key(row["status"]) == "review" or is_gone,
     )
 
 

@@ -51,10 +51,10 @@ def test_our_own_results(tmp_path):
     text = (
         "patient,date,lesion,node,kind,status,long_mm,short_mm,outcome,tracking_uid\n"
         "p,2024-01-01,L1,no,lesion,measured,30,20,,1.1\n"
-        "p,2024-01-01,L2,yes,lesion,measured,30,20,,1.2\n"
+        "p,2024-01-01,L2,yes,Lesion,measured,30,20,,1.2\n"
         "p,2024-01-01,L3,no,lesion,declined,,,,1.3\n"
         "p,2024-01-01,,,body,measured,,,,\n"
-        "p,2024-03-01,L1,no,lesion,declined,,,gone,1.1\n"
+        "p,2024-03-01,L1,no,lesion,declined,,,GONE,1.1\n"
         "p,2024-03-01,L2,no,lesion,review,20,12,found,1.2\n"
         "p,2024-03-01,L1,no,lesion,measured,9,9,,1.4\n"
         "p,2024-05-01,L1,no,lesion,declined,,,not found,1.1\n"
