@@ -51,7 +51,7 @@ def test_the_default_is_the_thin_axial_original_and_series_overrides(tmp_path):
     reasons = ["thicker slices", "not axial", "derived, not original", "", "covers less of the body"]
     assert [candidate.reason for candidate in study.candidates] == reasons
     assert study.read().series.number == study.usable[0].series.number == 4
-    for series in (5, "05", study.candidates[4].series.series_uid):
+    for series in (5, "05", "5.0", "5,0", study.candidates[4].series.series_uid):
         assert read_volume(tmp_path, series=series).shape == study.read(series).shape == (12, 10, 3)
     with pytest.raises(InputError, match="no series 8.*5 .3 axial"):
         read_volume(tmp_path, series=8)
