@@ -90,6 +90,8 @@ def supersede(stored: Sequence[Located], items: Sequence[Located]) -> tuple[list
     kept, renewed = list(stored), []
     for item in items:
         if old := next((old for old in kept if _repeats(item, old)), None):
+            if old.entry.added and not item.entry.added and not _same_place(item, old):
+                continue  # A batch does not overrule where a person has said that the lesion is.
             kept.remove(old)
             item = _inherit(item, old)
         elif old := next((old for old in kept if _stands_in(item.finding, old.finding)), None):

@@ -257,9 +257,8 @@ def test_splits_are_stable_and_only_lesion_patients_calibrate():
     assert Counter(splits) == pytest.approx({"train": 640, "calibration": 160, "val": 200}, abs=35)
     assert [record.split for record in with_calibration(records[:50])] == splits[:50]
     held = records[splits.index("calibration")]
-    assert (
-        with_calibration([held, Record("b", held.patient, "train", "structure", "x"), *records[:9]])[0].split == "train"
-    )
+    structure = Record("b", held.patient, "train", "structure", "x")
+    assert with_calibration([held, structure, *records[-9:]])[0].split == "train"
     assert with_calibration([held])[0].split == "train"
 
 

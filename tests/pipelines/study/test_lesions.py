@@ -1,4 +1,4 @@
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import pytest
 
@@ -58,3 +58,11 @@ def test_a_lesion_that_is_clicked_again_keeps_its_report_and_has_its_change_rest
     )
     assert astuple(again.change.long_axis)[1:4] == pytest.approx(astuple(difference(earlier, again.long_axis))[1:4])
     assert again.status == "review" and "says 10 mm" in again.reported.disagreement
+
+
+def test_a_click_mends_a_lost_lesion_and_a_later_batch_does_not_undo_that():
+    missed = Finding("declined", tracking_id="T1", tracking_uid="2.25.1", change=Change("not found", prior_long_mm=8))
+    lost, click = Located(VOLUME, Entry(("earlier study",), missed)), lesion("point", 0, 10, label="t1")
+    kept, (mended,) = supersede([lost], [replace(click, entry=replace(click.entry, added=True))])
+    assert (kept, mended.finding.tracking_id, mended.finding.change.outcome) == ([], "T1", "found")
+    assert supersede([mended], [lost]) == ([mended], [])
