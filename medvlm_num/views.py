@@ -153,6 +153,11 @@ def _window(image: np.ndarray, corner: np.ndarray, extent: np.ndarray, fill: flo
     return window
 
 
+def shows_lung(hu: np.ndarray) -> bool:
+    """Tell whether a patch round a lesion shows it in or against lung. Air outside the body is darker than lung."""
+    return bool(((hu > -960) & (hu < -500)).mean() > 0.12)
+
+
 def mean_in_box(image: np.ndarray, box: ArrayLike) -> float:
     """Return the mean of a square image [y, x] over the pixels that a box (x0, y0, x1, y1) in view units touches."""
     x0, y0, x1, y1 = (np.ravel(box).clip(0, UNITS - 1) / UNITS * len(image)).astype(int)

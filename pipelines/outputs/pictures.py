@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from dicom_tools import Finding, Measurement, Volume
+from medvlm_num.views import shows_lung
 from pipelines.results import Picture
 
 WINDOWS = {"Lung": (-600, 1500), "Soft tissue": (40, 400), "Bone": (450, 1800)}  # Level and width in HU.
@@ -108,7 +109,7 @@ def draw_finding(
 
 def _choose_window(hu: np.ndarray) -> int:
     """Return the place in WINDOWS of the window for a patch that just holds the lesion."""
-    if ((hu > -960) & (hu < -500)).mean() > 0.12:  # Air outside the body is darker than lung.
+    if shows_lung(hu):
         return 0
     return 2 if (hu > 300).mean() > 0.25 else 1
 

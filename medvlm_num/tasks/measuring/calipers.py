@@ -6,6 +6,7 @@ The numbers are RND's. The outline of the attention map only says where to lay c
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 
@@ -16,7 +17,7 @@ from dicom_tools import Box, Measurement
 from dicom_tools.finding import Point
 from dicom_tools.mask_geometry import length, long_axis, outlines, widest_chord
 from medvlm_num.tasks.measuring.reading import Reading
-from medvlm_num.views import SLICE_UNITS, UNITS
+from medvlm_num.views import SLICE_UNITS, UNITS, shows_lung
 
 # Each side of an interval is at least this share of the value, times the calibration factor.
 MIN_MARGIN = 0.01
@@ -76,9 +77,21 @@ class Calipers:
         units = (axes | {"width": width, "depth": depth, "area": area**0.5})[name]
         return units * self.view.field_mm / UNITS if self.outline else np.inf
 
+    @cached_property
+    def _border_doubt_mm(self) -> float:
+        """What a calibrated interval gains on each side, away from the lung.
+
+        There the model learnt mostly from drawn lesions, whose borders are exact, while readers differ by a pixel.
+        """
+        if not self.calibration:
+            return 0.0
+        in_lung = shows_lung(replace(self.view, ks=(self.key,)).sample())
+        return 0.0 if in_lung else float(self.view.volume.spacing_mm[:2].mean())
+
     def _interval(self, name: str, quantiles_mm: np.ndarray) -> np.ndarray:
         value = max(quantiles_mm[0], 0.1)
         margins = self.calibration.get(name, 1.0) * (np.abs(quantiles_mm[1:] - quantiles_mm[0]) + MIN_MARGIN * value)
+        margins = margins + self._border_doubt_mm
         return np.array([value, max(value - margins[0], 0), value + margins[1]])
 
     def _length(self, name: str, quantiles_mm: np.ndarray, ends_xy: np.ndarray) -> Measurement:

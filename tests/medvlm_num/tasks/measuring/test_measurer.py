@@ -143,3 +143,13 @@ def test_accuracy_on_the_validation_nodules(measurer, reference_data):
             errors.append(abs(axis.value - float(row["long_mm"])))
     assert len(errors) >= 0.97 * len(rows) == 0.97 * 142
     assert np.mean(errors) < 1.0
+
+
+@pytest.mark.parametrize(("around", "wider_mm"), [(-850, 0), (120, 0.8)])
+def test_away_from_the_lung_an_interval_gains_a_pixel_on_each_side(measurer, monkeypatch, around, wider_mm):
+    volume = ball(16, around=around)
+    voxel = np.array(volume.shape) // 2
+    given = measurer.measure(volume, voxel=voxel).long_axis
+    monkeypatch.setattr("medvlm_num.tasks.measuring.calipers.shows_lung", lambda _: True)
+    plain = measurer.measure(volume, voxel=voxel).long_axis
+    assert (plain.low - given.low, given.high - plain.high) == pytest.approx((wider_mm, wider_mm))
