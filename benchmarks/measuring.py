@@ -9,12 +9,13 @@ import argparse
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import LESIONS, MEDVLM, POINTS, command, seconds, simpleitk_read
+from benchmarks.timing import LESIONS, MEDVLM, POINTS, command, in_turns, seconds, simpleitk_read
 from dicom_tools import Volume, read_volume
 from dicom_tools.ct_writer import write_ct_series
 from medvlm_num import Measurer
@@ -32,11 +33,15 @@ def row(job: str, ours: float, peer: str = "", theirs: float | None = None) -> N
     print(f"| {job} | {ours:.3f} | {against}|", flush=True)
 
 
-def stock_seconds(scan: Volume) -> float:
-    """Time the stock model's answer of 12 tokens about one slice, in one tile: the least that it could be asked."""
+def stock_answer(scan: Volume) -> Callable[[], object]:
+    """Return the stock model's answering of 12 tokens about one slice in one tile: the least that it could be asked."""
     model = Measurer(STOCK, device="cpu").model
     prompt, _ = free_text_prompt(scan, "How long is the lung nodule on image 201, in mm?", model)
-    return seconds(lambda: generate(model, [prompt], max_tokens=12), 5)
+    return lambda: generate(model, [prompt], max_tokens=12)
+
+
+def once(*words: object) -> float:
+    return seconds(partial(command, *words), 1, warm_up=False)
 
 
 def main() -> None:
@@ -45,8 +50,12 @@ def main() -> None:
     quick = parser.parse_args().quick
     scan, measurer = make_phantom(LESIONS, z_range_mm=(-180, 119), slice_mm=1), Measurer(device="cpu")
     print("| Job | Seconds | Peer | Its seconds | Ratio |\n|---|---|---|---|---|")
-    one = statistics.mean(seconds(partial(measurer.measure, scan, lps=point), 15) for point in POINTS)
-    row("Python: one lesion, warm", one, "Stock SmolVLM2-256M", None if quick else stock_seconds(scan))
+
+    def one() -> float:
+        return statistics.mean(seconds(partial(measurer.measure, scan, lps=point), 7) for point in POINTS)
+
+    ours, theirs = (one(), None) if quick else in_turns(one, partial(seconds, stock_answer(scan), 1), 9)
+    row("Python: one lesion, warm", ours, "Stock SmolVLM2-256M", theirs)
     row("Python: each of 30 lesions in one call", seconds(lambda: measurer.measure_many(scan, POINTS * 10), 3) / 30)
     with tempfile.TemporaryDirectory() as scratch:
         study, large = Path(scratch, "study"), Path(scratch, "large")
@@ -59,8 +68,8 @@ def main() -> None:
             seconds(partial(simpleitk_read, study), 7),
         )
         row("`medvlm --help`", seconds(partial(command, *MEDVLM, "--help"), 5))
-        monai = seconds(partial(command, sys.executable, "-c", "import monai"), 3)
-        cold = seconds(partial(command, *MEDVLM, "measure", study, AT_POINT), 3)
+        jobs = partial(once, *MEDVLM, "measure", study, AT_POINT), partial(once, sys.executable, "-c", "import monai")
+        cold, monai = in_turns(*jobs, 5)
         row("`medvlm measure`, cold, 300 slices", cold, "`import monai`", monai)
         if quick:
             return

@@ -38,6 +38,12 @@ def seconds(job: Callable[[], object], repeats: int, *, warm_up: bool = True) ->
     return statistics.median(times[warm_up:])
 
 
+def in_turns(ours: Callable[[], float], theirs: Callable[[], float], rounds: int) -> tuple[float, float]:
+    """Take two timings by turns, so that a busy spell on the machine meets both, and return their medians."""
+    first, second = zip(*((ours(), theirs()) for _ in range(rounds)), strict=True)
+    return statistics.median(first), statistics.median(second)
+
+
 def command(*words: object) -> str:
     """Run a program, and return what it prints."""
     return subprocess.run(list(map(str, words)), check=True, capture_output=True, text=True).stdout

@@ -1,6 +1,6 @@
 """Findings out: a TID 1500 measurement report, key images, and 3D Slicer markups."""
 
-from dicom_tools.export.identity import MANUFACTURER, Algorithm, encode, stable_uid
+from dicom_tools.export.identity import MANUFACTURER, Algorithm, encode
 from dicom_tools.export.key_image import key_image
 from dicom_tools.export.markups import slicer_markups
 from dicom_tools.export.report import Group, can_reference, measurement_report
@@ -14,5 +14,4 @@ __all__ = [
     "key_image",
     "measurement_report",
     "slicer_markups",
-    "stable_uid",
 ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import re
-import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,17 +13,13 @@ from typing import Any
 from pydicom import Dataset, dcmwrite
 from pydicom.valuerep import DA, TM
 
+from dicom_tools.uids import stable_uid
+
 MANUFACTURER = "medvlm-num"
 UTF_8 = "ISO_IR 192"
 
-_NAMESPACE = uuid.uuid5(uuid.NAMESPACE_OID, MANUFACTURER)
 _REQUIRED = "PatientName PatientID PatientBirthDate PatientSex StudyID StudyDate StudyTime AccessionNumber"
 _OPTIONAL = "IssuerOfPatientID PatientIdentityRemoved DeidentificationMethod StudyDescription"
-
-
-def stable_uid(*parts: object) -> str:
-    """Return a UID under the UUID root 2.25 that depends on the parts' text alone."""
-    return f"2.25.{uuid.uuid5(_NAMESPACE, repr([str(part) for part in parts])).int}"
 
 
 @dataclass(frozen=True)

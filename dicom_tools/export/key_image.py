@@ -9,8 +9,9 @@ from pydicom import Dataset, FileMetaDataset
 from pydicom.encaps import encapsulate
 from pydicom.uid import JPEGBaseline8Bit, SecondaryCaptureImageStorage
 
-from dicom_tools.export.identity import stable_uid, study_identity, without_warnings
+from dicom_tools.export.identity import study_identity, without_warnings
 from dicom_tools.export.report import SERIES_NUMBER, Group
+from dicom_tools.uids import stable_uid
 
 _FROM_REPORT = "Manufacturer ManufacturerModelName SoftwareVersions ContentDate ContentTime"
 

@@ -11,8 +11,9 @@ from highdicom import sr
 from pydicom import Dataset
 from pydicom.sr.coding import Code
 
-from dicom_tools.export.identity import MANUFACTURER, UTF_8, Algorithm, stable_uid, study_identity, without_warnings
+from dicom_tools.export.identity import MANUFACTURER, UTF_8, Algorithm, study_identity, without_warnings
 from dicom_tools.finding import Finding, Measurement
+from dicom_tools.uids import stable_uid
 from dicom_tools.volume import SourceImage, Volume
 
 SERIES_NUMBER = 9001

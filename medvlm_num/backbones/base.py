@@ -49,6 +49,7 @@ class Backbone(nn.Module, ABC):
         width: The decoder's hidden size.
         num_id: The token `[NUM]`.
         end_id: The token that ends an answer. It also pads.
+        has_map: Whether `embed` gives attention maps.
         origin: Where a pretrained backbone's frozen weights come from, as options that pin them. Empty otherwise.
         adapter: The tensors that were loaded on top of those weights.
     """
@@ -56,6 +57,7 @@ class Backbone(nn.Module, ABC):
     width: int
     num_id: int
     end_id: int
+    has_map = False
 
     def __init__(self) -> None:
         super().__init__()

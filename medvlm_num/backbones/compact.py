@@ -32,6 +32,8 @@ class CompactBackbone(Backbone):
         edge_weight: How much more the loss weighs numbers about an object at a view's edge.
     """
 
+    has_map = True
+
     def __init__(
         self,
         *,
@@ -61,14 +63,18 @@ class CompactBackbone(Backbone):
                 num_hidden_layers=layers,
                 num_attention_heads=heads,
                 initializer_range=0.05,
-                # At these lengths it trains faster than the fused kernel.
-                attn_implementation="eager",  # type: ignore[call-arg]
             )
         )
         nn.init.normal_(self.decoder.embed_tokens.weight, std=0.5)
         self.head = nn.Linear(width, size, bias=False)
         self.position = make_position(positions, Shape(width, layers, heads, grid)) if positions else None
         self.edge_weight = edge_weight
+        self.train()
+
+    def train(self, mode: bool = True) -> CompactBackbone:
+        # At these lengths the fused kernel answers sooner, but trains more slowly.
+        self.decoder.config._attn_implementation = "eager" if mode else "sdpa"
+        return super().train(mode)
 
     def prompt_ids(self, text: str, prompt: Prompt) -> list[int]:
         slices = [self.slice_id] * (self.slice_tokens * len(prompt.images))

@@ -50,7 +50,7 @@ class Stacks:
     def neighbours(self, x: Tensor) -> Tensor:
         """Add up each slice's two neighbours, for channels-last `x` [slices, channels, height, width]."""
         rows = x.permute(0, 2, 3, 1)
-        return (rows.index_select(0, self.before) + rows.index_select(0, self.after)).permute(0, 3, 1, 2)
+        return rows.index_select(0, self.before).add_(rows.index_select(0, self.after)).permute(0, 3, 1, 2)
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, gain: float = 1.0) -> nn.Conv2d:
@@ -71,8 +71,8 @@ class _Block(nn.Module):
         self.second = _conv(channels, channels, gain=0.25)
 
     def forward(self, x: Tensor, context: Tensor, stacks: Stacks) -> Tensor:
-        inner = self.first(x) + stacks.neighbours(self.across(x)) + self.shift(context)[..., None, None]
-        return (x + self.second(inner.relu_())).relu_()
+        inner = self.first(x).add_(stacks.neighbours(self.across(x))).add_(self.shift(context)[..., None, None])
+        return self.second(inner.relu_()).add_(x).relu_()
 
 
 class SliceEncoder(nn.Module):

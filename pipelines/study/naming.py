@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 
 from dicom_tools import Finding
-from dicom_tools.export import stable_uid
+from dicom_tools.uids import stable_uid
 from pipelines.study.lesions import Located, by_label_alone
 
 

@@ -93,18 +93,19 @@ def look(model: NumberVLM, requests: Sequence[tuple[View, Subject, int]]) -> lis
             prompts.append(form.question_about(hu[:, ::sy, ::sx], asked, field_mm=view.field_mm, step_mm=view.step_mm))
     nothing = model.backbone.answer_ids(form.NOTHING)[0]
     draft = form.answer_for(subject if isinstance(subject, str) else form.LESION)
+    fields = form.FIELDS[:-1] if model.backbone.has_map else form.FIELDS  # A map shows the angle better.
     # The answer is heard out even when it would be "nothing", so that the caller can set the threshold.
-    replies = iter(generate(model, prompts, max_numbers=len(form.FIELDS), draft=draft, never_open_with=nothing))
-    return [_read(view, [next(replies) for _ in range(mirrors)], nothing) for view, _, mirrors in requests]
+    replies = iter(generate(model, prompts, max_numbers=len(fields), draft=draft, never_open_with=nothing))
+    return [_read(view, [next(replies) for _ in range(mirrors)], fields, nothing) for view, _, mirrors in requests]
 
 
-def _read(view: View, replies: Sequence[Reply], nothing: int) -> Reading:
+def _read(view: View, replies: Sequence[Reply], fields: Sequence[str], nothing: int) -> Reading:
     confidence = 1 - float(np.mean([reply.opening[nothing] for reply in replies]))
     is_vessel = all(reply.text.lstrip().startswith(form.VESSEL) for reply in replies)
     answers, maps = [], []
     for reply, (sx, sy) in zip(replies, _MIRRORS, strict=False):
-        if len(reply.numbers) == len(form.FIELDS):
-            numbers = dict(zip(form.FIELDS, reply.numbers, strict=True))
+        if len(reply.numbers) in (len(fields), len(form.FIELDS)):  # Spelt-out numbers are not cut short.
+            numbers = {"angle": np.zeros(3), **dict(zip(form.FIELDS, reply.numbers, strict=False))}
             for sign, near, far in ((sx, "x0", "x1"), (sy, "y0", "y1")):
                 if sign < 0:
                     numbers[near], numbers[far] = (UNITS - numbers[name][[0, 2, 1]] for name in (far, near))
