@@ -36,10 +36,9 @@ def example(slices: int, seed: int = 0) -> Prompt:
 
 
 def clock(device: torch.device) -> float:
-    """Return seconds: on a GPU once it is idle, and on a CPU of this process's own time."""
-    if device.type != "cuda":
-        return time.process_time()
-    torch.cuda.synchronize()
+    """Return seconds, on a GPU once it is idle."""
+    if device.type == "cuda":
+        torch.cuda.synchronize()
     return time.perf_counter()
 
 
