@@ -21,6 +21,7 @@ def main() -> None:
         "text": [args.reference_data],
         "followup": [args.reference_data, "--only", "pairs"],
         "grounding": [args.reference_data / "ct/volumes.csv", "--only", "speed"],
+        "training": [args.reference_data / "ct"],
         "overheads": [],
         "gpu": [],
     }
