@@ -49,10 +49,10 @@ class Registration:
         self._prior, self._later = prior, later
         (fixed, fixed_corner), (moving, moving_corner) = _whole(prior), _whole(later)
         # Table positions and coverage differ freely, so every shift is tried before any is refined.
-        padding = [(n - 1, n - 1) for n in fixed.shape]
+        padding = [(n - 1, 0) for n in fixed.shape]
         weight = np.isfinite(fixed).astype(np.float32)
         least = 0.2 * min(weight.sum(), np.isfinite(moving).sum())
-        scores, overlap = _correlate(fixed, weight, np.pad(moving, padding, constant_values=np.nan), least)
+        scores, overlap = _correlate(fixed, weight, np.pad(moving, padding, constant_values=np.nan), least, wrap=True)
         best = np.unravel_index(np.argmax(scores * overlap**0.25), scores.shape)
         shift = moving_corner - fixed_corner + _BODY_STEP_MM * (np.array(best) - np.array(fixed.shape) + 1)
         centre = fixed_corner + _BODY_STEP_MM * (np.array(fixed.shape) - 1) / 2
@@ -156,11 +156,14 @@ def _detail(image: np.ndarray, radius: int) -> np.ndarray:
 
 
 def _correlate(
-    template: np.ndarray, weight: np.ndarray, scene: np.ndarray, least_overlap: float
+    template: np.ndarray, weight: np.ndarray, scene: np.ndarray, least_overlap: float, *, wrap: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weighted correlation of two zero-mean images, and their overlap, for each place in the scene."""
+    """Return the weighted correlation of two zero-mean images, and their overlap, for each place in the scene.
+
+    With `wrap` the template may run off the scene's end onto its start, so that one margin serves both ends.
+    """
     size = [fft.next_fast_len(n, real=True) for n in scene.shape]
-    places = tuple(slice(n - m + 1) for n, m in zip(scene.shape, template.shape, strict=True))
+    places = tuple(slice(n if wrap else n - m + 1) for n, m in zip(scene.shape, template.shape, strict=True))
 
     def total(of_template: np.ndarray, of_scene: np.ndarray) -> np.ndarray:
         return fft.irfftn(of_template * of_scene, size)[places]
