@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 
@@ -92,7 +93,7 @@ def _dismissed(reading: Reading) -> Outcome:
 def _close_in(reading: Reading, point_lps: np.ndarray, settings: ViewSettings) -> Search:
     """Look again until the view fits what is seen in it."""
     volume = reading.view.volume
-    is_vessel, clicked = reading.is_vessel, nearest_slice(volume, volume.to_voxel(point_lps)[2])
+    is_vessel, clicked = _is_vessel(reading), nearest_slice(volume, volume.to_voxel(point_lps)[2])
     for _ in range(MAX_FITTED_LOOKS):
         view = looks.lesion_view(volume, _next_extent(reading), settings)
         if is_vessel:  # A vessel has no key slice of its own: it is measured where it was asked about.
@@ -100,7 +101,7 @@ def _close_in(reading: Reading, point_lps: np.ndarray, settings: ViewSettings) -
         reading = yield view, point_lps, settings.mirrors
         if not _worth_following(reading):
             return Outcome(reading if reading.numbers else replace(reading, confidence=0.0), settled=True)
-        if reading.is_vessel and not is_vessel:
+        if not is_vessel and _is_vessel(reading):
             is_vessel = True
             continue
         wanted_mm = looks.lesion_view(volume, reading.extent, settings).field_mm
@@ -125,6 +126,20 @@ def find_structure(volume: Volume, k: int, name: str, settings: ViewSettings) ->
 def _in_tissue(volume: Volume, point_lps: np.ndarray) -> bool:
     """Tell whether a point could lie deep in a mass, as one in air, lung or fat cannot."""
     return bool(np.median(View.around(volume, point_lps, field_mm=12, size=6).sample()) > -30)
+
+
+def _is_vessel(reading: Reading) -> bool:
+    """Tell whether what the model calls a vessel goes on past one end. In a thin slab, a large ball looks the same."""
+    if not reading.is_vessel:
+        return False
+    volume, extent = reading.view.volume, reading.extent
+    stride = math.ceil(0.7 * extent.width_mm / volume.spacing_mm[2])
+    view = View.around(volume, extent.centre_lps, field_mm=1.6 * extent.width_mm, size=16, slices=3, stride=stride)
+    if len(view.ks) < 3:
+        return True
+    hu = view.sample()
+    core_hu, around_hu = np.median(hu[1, 5:11, 5:11]), np.median(hu[1, [0, -1]])
+    return bool((np.abs(hu[::2] - core_hu) < np.abs(hu[::2] - around_hu)).mean((1, 2)).max() > 0.08)
 
 
 def _worth_following(reading: Reading) -> bool:

@@ -88,6 +88,14 @@ def test_a_vessel_is_named_and_measured_on_the_slice_asked_about(measurer, scan)
     assert finding.long_axis.value == pytest.approx(24, abs=2)
 
 
+@pytest.mark.parametrize(("hu", "around"), [(30, -850), (45, -90), (250, -90)])
+def test_a_large_ball_is_no_vessel_and_gets_its_whole_depth(measurer, hu, around):
+    volume = ball(36, hu=hu, around=around)
+    finding = measurer.measure(volume, voxel=np.array(volume.shape) // 2)
+    assert finding.kind == "lesion"
+    assert finding.box.max_lps[2] - finding.box.min_lps[2] == pytest.approx(36, abs=6)
+
+
 def test_air_fat_and_plain_liver_are_declined_without_numbers(measurer, scan):
     for finding in measurer.measure_many(scan, [(0, -150, 0), (-160, 0, 0), (-95, 45, -135)]):
         assert (finding.status, finding.measurements, finding.box) == ("declined", (), None)
