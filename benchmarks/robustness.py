@@ -96,7 +96,7 @@ def changed_scans(measurer: Measurer, nodules: Sequence[Record]) -> None:
 
 
 def plain_places(hu: np.ndarray, pixel_mm: float, *, has_liver: bool) -> dict[str, np.ndarray]:
-    """Return masks of a slice [i, j] in RAS order, each at least 3 mm from anything else."""
+    """Return how deep each pixel of a slice [i, j] in RAS order lies in each kind of place, in mm."""
     smooth = ndimage.gaussian_filter(hu.astype(np.float32), 1.2 / pixel_mm)
     body = ndimage.binary_fill_holes(smooth > -500)
     solid = ndimage.distance_transform_edt((smooth > 40) & (smooth < 200)) * pixel_mm > 20
@@ -108,21 +108,25 @@ def plain_places(hu: np.ndarray, pixel_mm: float, *, has_liver: bool) -> dict[st
         "Fat": body & (smooth > -140) & (smooth < -60),
         "Plain liver": ndimage.binary_dilation(solid, iterations=round(14 / pixel_mm)) & (abs(smooth - typical) < 18),
     }
-    return {name: ndimage.distance_transform_edt(mask) * pixel_mm > 3 for name, mask in masks.items()}
+    return {name: ndimage.distance_transform_edt(mask) * pixel_mm for name, mask in masks.items()}
+
+
+def places_in(scan: Volume, rng: np.random.Generator, clear_mm: float) -> dict[str, list[list[int]]]:
+    """Return voxels of ten slices by kind of place, each `clear_mm` or more from anything else."""
+    found: dict[str, list[list[int]]] = {}
+    for k in rng.permutation(scan.shape[2])[:10]:
+        tissue = scan.slice(k) > -500
+        has_liver = scan.shape[2] > 1 and tissue.sum() > 0.8 * ndimage.binary_fill_holes(tissue).sum()
+        for name, depth_mm in plain_places(scan.slice(k), scan.spacing_mm[0], has_liver=has_liver).items():
+            found.setdefault(name, []).extend([*pixel, k] for pixel in np.argwhere(depth_mm > clear_mm)[::37])
+    return found
 
 
 def empty_places(measurer: Measurer, scans: Sequence[Record]) -> None:
     rng, declined = np.random.default_rng(0), {}
     for record in scans:
-        scan, found = record.read_scan(), {}
-        for k in rng.permutation(scan.shape[2])[:10]:
-            has_liver = (
-                scan.shape[2] > 1
-                and (scan.slice(k) > -500).sum() > 0.8 * ndimage.binary_fill_holes(scan.slice(k) > -500).sum()
-            )
-            for name, mask in plain_places(scan.slice(k), scan.spacing_mm[0], has_liver=has_liver).items():
-                found.setdefault(name, []).extend([*pixel, k] for pixel in np.argwhere(mask)[::37])
-        for name, voxels in found.items():
+        scan = record.read_scan()
+        for name, voxels in places_in(scan, rng, 3).items():
             if len(voxels) > POINTS_PER_SCAN:
                 count = POINTS_PER_SCAN if scan.shape[2] > 1 else POINTS_PER_SCAN // 5
                 findings = measurer.measure_many(scan, scan.to_lps(rng.choice(voxels, count, replace=False)))
