@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,33 +14,52 @@ from medvlm_num.views import UNITS, View
 _TURNS = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 _WAYS = np.column_stack([np.cos(_TURNS), np.sin(_TURNS)])
 _SIZE = 80
-_GROUND_GLASS_HU, _TISSUE_FROM_HU = (-740, -250), -10
+_GROUND_GLASS_HU, _TISSUE_FROM_HU, _ENHANCED_FROM_HU = (-740, -250), -10, 100
 
 
-def outer_width_mm(view: View, k: int, outline: Sequence[np.ndarray]) -> float:
-    """Return the width of an even, round layer about an outline (in view units) on slice k, or 0 if there is none."""
+class Layer(NamedTuple):
+    """An even, round layer about an outline.
+
+    Attributes:
+        width_mm: The width of its outer border.
+        point_lps: A point in it.
+        may_be_organ: It is enhanced and lies in fat, as a kidney round a cyst does.
+    """
+
+    width_mm: float
+    point_lps: np.ndarray
+    may_be_organ: bool
+
+
+def outer_layer(view: View, k: int, outline: Sequence[np.ndarray]) -> Layer | None:
+    """Return the layer about an outline, in view units on slice k, if there is one."""
     rim = np.concatenate(outline)
     middle = (rim.min(0) + rim.max(0)) / 2
     x, y = (rim - middle).T * view.field_mm / UNITS
     inner_mm = np.interp(_TURNS, np.arctan2(y, x), np.hypot(x, y), period=2 * np.pi)
     radii_mm, hu, core_hu = _rays(replace(view, centre_lps=view.to_lps(middle, k), ks=(k,)), inner_mm)
-
-    if np.isnan(hu[:, 0]).mean() > 0.2:
-        return 0.0
-    layer_hu = np.nanmedian(hu[:, 0])
+    if np.isnan(hu[:, 3]).mean() > 0.2:
+        return None
+    layer_hu, grain_hu = np.nanmedian(hu[:, 0]), np.nanmedian(np.abs(hu[:, 3:] - hu[:, :-3]))
     ground_glass = _GROUND_GLASS_HU[0] < layer_hu < _GROUND_GLASS_HU[1]
     if not (ground_glass or layer_hu > _TISSUE_FROM_HU):  # Lung and fat are what a lesion lies in, not part of it.
-        return 0.0
-    grain_hu = np.nanmedian(np.abs(hu[:, 3:] - hu[:, :-3]))
+        return None
+
     steps = (hu - layer_hu) / max(80 if ground_glass else 20, 0.08 * abs(core_hu - layer_hu), 2 * grain_hu)
     leaves = np.minimum(np.abs(steps[:, :-1]), np.abs(steps[:, 1:])) > 1
     ends, end = leaves.any(1), (np.arange(len(hu)), leaves.argmax(1))
     alike = max((ends & (steps[end] < 0)).mean(), (ends & (steps[end] > 0)).mean() * (not ground_glass))
-    if ends.mean() < 0.8 or alike < 0.6 or np.median((radii_mm[end] - radii_mm[:, 0])[ends]) < 1.5:
-        return 0.0
-    chords_mm = np.where(ends, radii_mm[end], np.nan).reshape(2, -1).sum(0)
-    narrow_mm, wide_mm = np.nanpercentile(chords_mm, [15, 85])
-    return float(wide_mm) if 1.25 * inner_mm.reshape(2, -1).sum(0).max() < wide_mm < 1.6 * narrow_mm else 0.0
+    outer_mm = np.where(ends, radii_mm[end], np.nan)
+    if ends.mean() < 0.8 or alike < 0.6 or np.nanmedian(outer_mm - radii_mm[:, 0]) < 1.5:
+        return None
+    narrow_mm, wide_mm = np.nanpercentile(outer_mm.reshape(2, -1).sum(0), [15, 85])
+    if not 1.25 * inner_mm.reshape(2, -1).sum(0).max() < wide_mm < 1.6 * narrow_mm:
+        return None
+
+    ray = np.argsort(outer_mm - inner_mm)[ends.sum() * 2 // 3]  # A thick part, but not where the layer leaks.
+    point_xy = middle + _WAYS[ray] * (inner_mm + outer_mm)[ray] / 2 * UNITS / view.field_mm
+    in_fat = (np.fmin.reduce(hu, axis=1) < _TISSUE_FROM_HU).mean() > 0.6
+    return Layer(float(wide_mm), view.to_lps(point_xy, k), bool(in_fat and layer_hu > _ENHANCED_FROM_HU))
 
 
 def _rays(view: View, inner_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

@@ -45,7 +45,7 @@ def checked_finding(outcome: Outcome, point_lps: np.ndarray, settings: Settings)
     status, reason = verdict([("declined", _NOTHING_THERE)])
     if outcome.reading.confidence >= DECLINE_BELOW:
         general = objections_to_any(outcome, calipers, rough.measurements, settings, tolerance=LESION_TOLERANCE)
-        status, reason = verdict([*general, *objections_to_lesion(outcome, calipers, point_lps)])
+        status, reason = verdict([*general, *objections_to_lesion(outcome, point_lps)])
     if status == "declined":
         return Finding("declined", reason, confidence=rough.confidence, point_lps=rough.point_lps)
     return replace(rough, status=status, reason=reason)

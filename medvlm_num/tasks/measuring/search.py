@@ -12,6 +12,8 @@ from dicom_tools import Volume
 from medvlm_num.model import NumberVLM
 from medvlm_num.settings import ViewSettings
 from medvlm_num.tasks.measuring import looks
+from medvlm_num.tasks.measuring.calipers import Calipers
+from medvlm_num.tasks.measuring.outer_layer import outer_layer
 from medvlm_num.tasks.measuring.reading import Reading, Subject, look
 from medvlm_num.views import View, nearest_slice
 
@@ -22,10 +24,16 @@ SPECK_MM = 7.0
 
 @dataclass(frozen=True)
 class Outcome:
-    """The last reading. `settled` is false if its view never came to fit the object."""
+    """The last reading.
+
+    Attributes:
+        settled: False if its view never came to fit the object.
+        other_mm: The width of a second border, within the one read or round it; 0 if there is none.
+    """
 
     reading: Reading
     settled: bool
+    other_mm: float = 0.0
 
 
 # A search yields the look that it wants, and is sent the reading.
@@ -53,7 +61,20 @@ def glance(volume: Volume, point_lps: np.ndarray, settings: ViewSettings) -> Sea
 
 
 def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *, hint_mm: float = 0.0) -> Search:
-    """Widen until the thing at a point is in view, then fit the view to it. `hint_mm` is a rough box's width."""
+    """Find the thing at a point, and the whole of which it may be the core. `hint_mm` is a rough box's width."""
+    found = yield from _find_border(volume, point_lps, settings, hint_mm)
+    core = found.reading
+    if not _worth_following(core) or not (layer := outer_layer(core.view, core.extent.key, Calipers(core, {}).shape)):
+        return found
+    if not layer.may_be_organ:
+        whole = yield from _find_border(volume, layer.point_lps, settings, layer.width_mm)
+        if _is_sure(whole) and abs(whole.reading.mm("long")[0] / layer.width_mm - 1) < 0.25:
+            return replace(whole, other_mm=core.mm("long")[0])
+    return replace(found, other_mm=layer.width_mm)
+
+
+def _find_border(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, hint_mm: float) -> Search:
+    """Widen until the thing at a point is in view, then fit the view to it."""
     outcomes, missed_mm = [], 0.0  # The last look would have shown all of anything up to `missed_mm` wide.
     fields_mm = _widening(volume, max(settings.first_field_mm, 1.5 * hint_mm))
     for field_mm in fields_mm:

@@ -10,7 +10,6 @@ from dicom_tools import Measurement
 from dicom_tools.finding import Status
 from medvlm_num.settings import Settings
 from medvlm_num.tasks.measuring.calipers import Calipers
-from medvlm_num.tasks.measuring.outer_layer import outer_width_mm
 from medvlm_num.tasks.measuring.scan_edge import edge_contact_mm
 from medvlm_num.tasks.measuring.search import Outcome
 
@@ -60,7 +59,7 @@ def objections_to_any(
         yield "review", "this model's intervals are not calibrated: train it with a calibration split"
 
 
-def objections_to_lesion(outcome: Outcome, calipers: Calipers, point_lps: np.ndarray) -> Iterator[Objection]:
+def objections_to_lesion(outcome: Outcome, point_lps: np.ndarray) -> Iterator[Objection]:
     """Yield what speaks against measurements of the lesion at a point."""
     reading, view = outcome.reading, outcome.reading.view
     extent, depth = reading.extent, view.volume.shape[2]
@@ -68,11 +67,10 @@ def objections_to_lesion(outcome: Outcome, calipers: Calipers, point_lps: np.nda
     beside_mm = np.max([reading.box[0] - xy, xy - reading.box[1]]) * view.field_mm / 100
     if beside_mm > 1.5 + 0.05 * extent.width_mm or max(extent.k_low - k, k - extent.k_high) > abs(view.step) + 0.5:
         yield "review", "what was measured lies beside the point: check that it is the lesion meant"
-    if outer_mm := outer_width_mm(view, calipers.key, calipers.shape):
-        yield (
-            "review",
-            f"it may be the core of something {outer_mm:.0f} mm wide: if so, give a point in its outer part",
-        )
+    if (other_mm := outcome.other_mm) > reading.mm("long")[0]:
+        yield "review", f"it may be only the core of something {other_mm:.0f} mm wide: check the calipers"
+    elif other_mm:
+        yield "review", f"it has a core {other_mm:.0f} mm wide: check that the layer round that belongs to it"
     if not SIZES_MM[0] <= reading.mm("long")[0] <= SIZES_MM[1]:
         yield "review", f"its size is outside the {SIZES_MM[0]:g} to {SIZES_MM[1]:g} mm that the model was trained for"
     if depth > 1 and view.volume.spacing_mm[2] > MAX_SLICE_MM + 0.01:
