@@ -37,6 +37,8 @@ KINDS = {
     "Necrotic liver lesion": Kind("Plain liver", (20, 40), -35, -80),
     "Liver lesion with a bright rim": Kind("Plain liver", (20, 40), 45, -50),
     "Aneurysm with thrombus": Kind("Aorta", (38, 60), 40, 250),
+    "Control: an even liver lesion": Kind("Plain liver", (10, 30), -50, -50),
+    "Control: an even mass in fat": Kind("Fat", (10, 30), 45, 45),
 }
 
 

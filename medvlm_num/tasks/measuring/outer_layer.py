@@ -48,9 +48,10 @@ def outer_layer(view: View, k: int, outline: Sequence[np.ndarray]) -> Layer | No
     steps = (hu - layer_hu) / max(80 if ground_glass else 20, 0.08 * abs(core_hu - layer_hu), 2 * grain_hu)
     leaves = np.minimum(np.abs(steps[:, :-1]), np.abs(steps[:, 1:])) > 1
     ends, end = leaves.any(1), (np.arange(len(hu)), leaves.argmax(1))
-    alike = max((ends & (steps[end] < 0)).mean(), (ends & (steps[end] > 0)).mean() * (not ground_glass))
     outer_mm = np.where(ends, radii_mm[end], np.nan)
-    if ends.mean() < 0.8 or alike < 0.6 or np.nanmedian(outer_mm - radii_mm[:, 0]) < 1.5:
+    if ends.mean() < 0.8 or np.nanmedian(outer_mm - radii_mm[:, 0]) < 1.2:
+        return None
+    if ground_glass and (steps[end] < -1).mean() < 0.4:  # Hazy lung between vessels and walls is no nodule.
         return None
     narrow_mm, wide_mm = np.nanpercentile(outer_mm.reshape(2, -1).sum(0), [15, 85])
     if not 1.25 * inner_mm.reshape(2, -1).sum(0).max() < wide_mm < 1.6 * narrow_mm:

@@ -68,8 +68,9 @@ def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *
         return found
     if not layer.may_be_organ:
         whole = yield from _find_border(volume, layer.point_lps, settings, layer.width_mm)
-        if _is_sure(whole) and abs(whole.reading.mm("long")[0] / layer.width_mm - 1) < 0.25:
-            return replace(whole, other_mm=core.mm("long")[0])
+        core_mm, whole_mm = core.mm("long")[0], whole.reading.mm("long")[0] if _is_sure(whole) else 0
+        if max(1.25 * core_mm, 0.8 * layer.width_mm) < whole_mm < 1.2 * layer.width_mm:
+            return replace(whole, other_mm=core_mm)
     return replace(found, other_mm=layer.width_mm)
 
 
