@@ -96,8 +96,8 @@ class RecordExamples(Dataset):
         ]
         if scans:
             self._sources += [
-                (0.24, partial(examples.synthetic, kind=form.LESION)),
-                (0.03, partial(examples.synthetic, kind=form.VESSEL)),
+                (0.27, partial(examples.synthetic, kind=form.LESION)),
+                (0.05, partial(examples.synthetic, kind=form.VESSEL)),
                 (0.2, partial(examples.nothing, beside=None)),
             ]
 

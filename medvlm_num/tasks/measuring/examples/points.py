@@ -27,10 +27,10 @@ from medvlm_num.tasks.measuring.looks import WIDER, lesion_view, point_view
 from medvlm_num.views import AIR_HU, View
 
 Rng = np.random.Generator
-LESION_SITES = {"organ": 0.5, "fat": 0.17, "tissue": 0.11, "lung": 0.2, "phantom": 0.08}
-VESSEL_SITES = {"fat": 0.5, "tissue": 0.42, "phantom": 0.08}
+LESION_SITES = {"organ": 0.5, "fat": 0.24, "tissue": 0.11, "lung": 0.2, "phantom": 0.14}
+VESSEL_SITES = {"fat": 0.55, "tissue": 0.33, "phantom": 0.12}
 EMPTY_SITES = {"organ": 0.5, "lung": 0.13, "lung vessel": 0.14, "fat": 0.13, "tissue": 0.14, "air": 0.07, "bone": 0.03}
-_PHANTOM_HU = (-1000, -1000, -850, -800, -100, 0, 40, 60, 100)
+_PHANTOM_HU = (-1000, -1000, -850, -800, -100, -80, 0, 40, 60, 100)
 
 
 def _pick(rng: Rng, weights: dict[str, float]) -> str:
@@ -102,7 +102,8 @@ class PointExamples:
         faintest = max(13 + 40 / width_mm, spread * (0.6 + 11 / width_mm))
         level = _density(rng, around, faintest=faintest, tube=tube, phantom=phantom, solid=width_mm > 45)
         hu = self._with_neighbour(rng, hu, view, centre, clearance_mm=blob.radii_mm.max(), level=level, around=around)
-        hu, mask = paint(rng, hu, view, blob, level=level, contrast=level - around, plain=tube or phantom)
+        plain = tube or (phantom and rng.random() < 0.4)
+        hu, mask = paint(rng, hu, view, blob, level=level, contrast=level - around, plain=plain)
         if tube and len(view.ks) == 1 and level < 150:  # On one slice, only contrast agent marks a vessel.
             kind = form.LESION
         values = describe(

@@ -38,7 +38,11 @@ class StructureExamples:
         else:
             view, scale = whole_view(item.scan, k, self.settings), log_uniform(rng, 0.92, 1.55)
         view = replace(view, centre_lps=view.to_lps(50 + rng.normal(0, 3.5, 2) * scale**2, k))
-        view = view.warped(scale * random_warp(rng, turn=0.25, stretch=0.15))  # Never mirrored: structures have sides.
+        # Most patients lie square, with a flat back along the view's edge, and that reads wider than a tilted one.
+        askew = rng.choice([0.1, 1], p=[0.6, 0.4])
+        stretch = np.diag(np.exp(rng.uniform(-0.12, 0.12) * np.r_[1, -1]))
+        warp = stretch @ random_warp(rng, turn=0.25 * askew, stretch=0.1 * askew)
+        view = view.warped(scale * warp)  # Never mirrored: structures have sides.
         pixel_mm = zoom * view.field_mm / view.size
         hu, mask = view.sample(), view.sample(item.mask, fill=0)
         if rng.random() < 0.7 and view.field_mm > 300:

@@ -55,11 +55,14 @@ class Blob:
         tube: bool = False,
     ) -> Blob:
         """Draw a lesion between an ellipse and one of `shapes`, or a nearly round tube."""
-        aspect = 1 + rng.exponential(0.04 if tube else 0.22)
-        radii = 1 / np.hypot(np.cos(ANGLES), min(aspect, 2.5) * np.sin(ANGLES))
+        aspect = min(1 + rng.exponential(0.04 if tube else 0.22), 2.5)
+        if not tube and width_mm > 15 and rng.random() < 0.16:  # Along a wall or a fissure, or nodes in a chain.
+            aspect = rng.uniform(2, min(width_mm / 5, 4.5))
+        radii = 1 / np.hypot(np.cos(ANGLES), aspect * np.sin(ANGLES))
         if shapes and not tube and rng.random() < 0.75:
             radii = radii * np.roll(shapes[int(rng.integers(len(shapes)))], rng.integers(RAYS)) ** rng.uniform(0.2, 1)
-        radii = np.roll(radii, rng.integers(RAYS)) * width_mm / (radii + np.roll(radii, RAYS // 2)).max()
+        turn = 2 * rng.integers(RAYS // 2)  # Outlines keep every other ray, and must keep the tips.
+        radii = np.roll(radii, turn) * width_mm / (radii + np.roll(radii, RAYS // 2)).max()
         lean = sum(rng.normal(0, 0.12 / n) * np.cos(n * ANGLES + rng.uniform(0, 7)) for n in (1, 2, 3))
         depth = 30 * width_mm if tube else max(radii.mean() * log_uniform(rng, 0.7, 1.5), 0.45 * scan.spacing_mm[2])
         off_slice = rng.uniform(-1, 1) * min(scan.spacing_mm[2] / 2, depth / 3) * scan.normal_lps
@@ -71,6 +74,11 @@ class Blob:
 
     def _radii(self, height: np.ndarray) -> np.ndarray:
         return np.sqrt(np.clip(1 - height**2, 0, 1))[..., None] * self.radii_mm * (1 + height[..., None] * self.lean)
+
+    @property
+    def is_tube(self) -> bool:
+        """Whether it is a vessel."""
+        return bool(self.half_depth_mm > 20 * self.radii_mm.max())
 
     @property
     def filled(self) -> list[int]:
@@ -113,7 +121,7 @@ def paint(
     Args:
         level: Its density.
         contrast: Its density less its surroundings', which scales its rim, core and texture.
-        plain: Make it uniform and sharp, as vessels and test phantoms are.
+        plain: Make it uniform and sharp, as vessels and most test phantoms are.
     """
     pixel_mm, width_mm = view.field_mm / view.size, 2 * float(blob.radii_mm.mean())
     depth = blob.depth_inside(view, thick=not plain or rng.random() < 0.6)
@@ -124,16 +132,14 @@ def paint(
         unit = float(np.clip(contrast, -70, 70))
         ragged = noise(rng, hu.shape, max(width_mm / 5 / pixel_mm, 1))
         inside += unit * rng.uniform(0, 0.3) * ragged
-        core_edge = softness + rng.uniform(0, 0.12) * width_mm
-        core = 0.5 + 0.5 * np.tanh((middle - rng.uniform(0.08, 0.36) * width_mm * (1 + 0.25 * ragged)) / core_edge)
-        style = rng.random()
-        if style < 0.45:  # A necrotic or cystic core, which may stand out more than the lesion round it.
-            inside -= rng.uniform(8, 50) * core
-        elif style < 0.52 and contrast < 0:  # An enhancing rim, which belongs to the lesion.
-            inside -= (contrast - rng.uniform(15, 50)) * (1 - core)
+        core_edge = softness + rng.choice([0, rng.uniform(0, 0.12)]) * width_mm
+        core = 0.5 + 0.5 * np.tanh((middle - rng.uniform(0.08, 0.38) * width_mm * (1 + 0.25 * ragged)) / core_edge)
+        inside = _layered(rng, inside, core, level=level, contrast=contrast, width_mm=width_mm)
         if level < -200:  # Ground glass: patchy, with the vessels showing through, and perhaps a solid part.
             inside = np.maximum(hu, np.minimum(hu + contrast * (1 + rng.uniform(0.1, 0.4) * ragged), -100))
-            inside += (style < 0.4) * core**3 * (20 - inside)
+            inside += (rng.random() < 0.55) * core**2 * (20 - inside)
+    elif blob.is_tube:
+        inside = _aged_wall(rng, inside, middle, softness, width_mm, in_fat=level - contrast < -20)
     fine = hu - blurred(hu, max(1.5 / pixel_mm, 0.8))
     typical = 1.5 * float(np.median(np.abs(fine[len(fine) // 2])))
     if rng.random() < 0.5 and abs(contrast) < 300:
@@ -143,3 +149,38 @@ def paint(
     share = 0.5 + 0.5 * np.tanh(depth / softness).mean(1)
     shown = np.isin(view.ks, blob.filled)[:, None, None]
     return hu + share * (inside - hu), np.clip(middle / pixel_mm + 0.5, 0, 1) * shown
+
+
+def _layered(
+    rng: np.random.Generator, inside: np.ndarray, core: np.ndarray, *, level: float, contrast: float, width_mm: float
+) -> np.ndarray:
+    """Often give a lesion a core or a rim, which may stand out more than its outer border does."""
+    style, roomy = rng.random(), width_mm > 12
+    if style < 0.42:  # Necrotic or cystic.
+        return inside - rng.uniform(8, max(50, level)) * core
+    if style < 0.56 and contrast > 400 and roomy:  # A cavity.
+        return inside + core * (-950 - inside)
+    if style < 0.54 and -300 < contrast < 0:  # An enhancing rim.
+        return inside - (contrast - rng.uniform(20, 60)) * (1 - core)
+    if 0.56 < style < 0.72 and roomy:  # Enhancing or calcified.
+        return inside + log_uniform(rng, 40, 600) * core**2
+    return inside
+
+
+def _aged_wall(
+    rng: np.random.Generator, lumen: np.ndarray, depth_mm: np.ndarray, softness: float, width_mm: float, *, in_fat: bool
+) -> np.ndarray:
+    """Sometimes line a vessel with thrombus and plaque. Its diameter is the outer wall's, so both belong to it."""
+
+    def lining(thickness_mm: np.ndarray) -> np.ndarray:
+        return (0.5 + 0.5 * np.tanh((thickness_mm - depth_mm) / softness)) * np.clip(thickness_mm, 0, 1)
+
+    outward = np.arctan2(*np.gradient(depth_mm, axis=(1, 2)))
+    if in_fat and rng.random() < 0.6:  # Against muscle, a thrombus would have no border to learn.
+        crescent = 1 + rng.uniform(0, 1) * np.cos(outward + rng.uniform(0, 7))
+        thickness_mm = np.minimum(rng.uniform(0.05, 0.3) * crescent, 0.42) * width_mm
+        lumen = lumen + lining(thickness_mm) * (rng.uniform(25, 60) - lumen)
+    if rng.random() < 0.45:
+        patches = sum(np.cos(n * outward + rng.uniform(0, 7)) for n in (1, 3, 4)) - rng.uniform(0, 1.8)
+        lumen = lumen + lining(np.clip(4 * patches, 0, rng.uniform(1.5, 3.5))) * (rng.uniform(400, 1000) - lumen)
+    return lumen.astype(np.float32)
