@@ -90,7 +90,7 @@ def _find_border(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, 
         if sure and sure[-1].reading.extent.width_mm > SPECK_MM:
             return replace(sure[-1], settled=sure[-1].settled and len(sure) == 1)
         # In soft tissue, a speck or nothing at all may be the grain inside a mass that only a wider look shows.
-        if not ((seen and not sure) or _in_tissue(volume, point_lps)):
+        if not ((seen and not sure) or in_tissue(volume, point_lps)):
             break
         missed_mm = 0.0 if seen and reading.overflows else field_mm / 2
     return max(outcomes, key=lambda outcome: outcome.reading.confidence)
@@ -145,7 +145,7 @@ def find_structure(volume: Volume, k: int, name: str, settings: ViewSettings) ->
     return Outcome(reading, settled=False)
 
 
-def _in_tissue(volume: Volume, point_lps: np.ndarray) -> bool:
+def in_tissue(volume: Volume, point_lps: np.ndarray) -> bool:
     """Tell whether a point could lie deep in a mass, as one in air, lung or fat cannot."""
     return bool(np.median(View.around(volume, point_lps, field_mm=12, size=6).sample()) > -30)
 

@@ -11,9 +11,10 @@ from dicom_tools.finding import Status
 from medvlm_num.settings import Settings
 from medvlm_num.tasks.measuring.calipers import Calipers
 from medvlm_num.tasks.measuring.scan_edge import edge_contact_mm
-from medvlm_num.tasks.measuring.search import Outcome
+from medvlm_num.tasks.measuring.search import SPECK_MM, SURE, Outcome, in_tissue
 
 DECLINE_BELOW, REVIEW_BELOW = 0.5, 0.85  # The model's confidence that there is something to measure.
+NOISE_BELOW = 0.99  # The same for a speck in soft tissue.
 SIZES_MM = (3.0, 200.0)
 ORGAN_MM = 100.0
 MAX_SLICE_MM = 8.0
@@ -71,11 +72,13 @@ def objections_to_lesion(outcome: Outcome, point_lps: np.ndarray) -> Iterator[Ob
         yield "review", f"it may be only the core of something {other_mm:.0f} mm wide: check the calipers"
     elif other_mm:
         yield "review", f"it has a core {other_mm:.0f} mm wide: check that the layer round that belongs to it"
+    if extent.width_mm <= SPECK_MM and reading.confidence < NOISE_BELOW and in_tissue(view.volume, point_lps):
+        yield "review" if reading.confidence > SURE else "declined", "so small and faint a spot may be the scan's noise"
     if not SIZES_MM[0] <= reading.mm("long")[0] <= SIZES_MM[1]:
         yield "review", f"its size is outside the {SIZES_MM[0]:g} to {SIZES_MM[1]:g} mm that the model was trained for"
     if depth > 1 and view.volume.spacing_mm[2] > MAX_SLICE_MM + 0.01:
         yield "review", f"the slices are over {MAX_SLICE_MM:g} mm apart: use a thinner series"
-    if not reading.is_vessel and reading.mm("long")[0] > ORGAN_MM:
+    if reading.mm("long")[0] > ORGAN_MM:
         yield "review", "at this size an organ can pass for a mass: check what was measured"
     if depth > 1 and not reading.is_vessel and min(extent.key, depth - 1 - extent.key) < abs(view.step):
         # A slab little deeper than the lesion was cut out on purpose; a whole scan has simply stopped too soon.

@@ -4,6 +4,7 @@ import csv
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from dicom_tools import InputError, Volume, read_volume
 from pipelines.phantoms import BODY_DEPTH_MM, BODY_WIDTH_MM, Lesion, make_phantom
@@ -100,6 +101,15 @@ def test_air_fat_and_plain_liver_are_declined_without_numbers(measurer, scan):
     for finding in measurer.measure_many(scan, [(0, -150, 0), (-160, 0, 0), (-95, 45, -135)]):
         assert (finding.status, finding.measurements, finding.box) == ("declined", (), None)
         assert "no lesion" in finding.reason
+
+
+@pytest.mark.parametrize("shape", [(512, 512, 30), (200, 200, 12)], ids=["its noise", "all of it"])
+def test_a_block_of_plain_tissue_is_never_measured(measurer, shape):
+    rng = np.random.default_rng(0)
+    noise = ndimage.gaussian_filter(rng.standard_normal(shape, np.float32), (0.7, 0.7, 0))
+    block = Volume(100 + 60 * noise, np.diag([0.75, 0.75, 5, 1]))
+    points = block.to_lps(rng.integers((40, 40, 3), np.subtract(shape, (40, 40, 3)), (60, 3)))
+    assert "measured" not in {finding.status for finding in measurer.measure_many(block, points)}
 
 
 def test_a_lesion_cut_by_the_scans_edge_or_end_is_declined(measurer, scan):
