@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from dicom_tools import Answer, Finding, InputError, Volume
 from medvlm_num.bundles import bundle_path
 from medvlm_num.devices import pick_device
-from medvlm_num.memory import TO_ANSWER, memory_advice
+from medvlm_num.memory import TO_ANSWER, keep_freed_memory, memory_advice
 from medvlm_num.model import NumberVLM
 from medvlm_num.sources import Source, find_model
 from medvlm_num.tasks.measuring import results, search
@@ -44,6 +44,7 @@ class Measurer:
             self.source = find_model(model or bundle_path(BUNDLED))
             model = self.source.load(device)
         self.model = model.to(pick_device(device)).eval()
+        keep_freed_memory()
 
     @property
     def model_name(self) -> str:
