@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache, LlamaConfig, LlamaModel
 
-from medvlm_num.backbones.base import CACHE_ARGUMENT, Backbone, Embedded, with_slices
+from medvlm_num.backbones.base import Backbone, Embedded, with_slices
+from medvlm_num.backbones.llama_step import llama_step
 from medvlm_num.backbones.projector import Projector
 from medvlm_num.backbones.slice_encoder import SliceEncoder, Stacks
 from medvlm_num.backbones.vocabulary import ANSWER, END, SLICE, Vocabulary
@@ -65,16 +66,11 @@ class CompactBackbone(Backbone):
                 initializer_range=0.05,
             )
         )
+        self.decoder.config._attn_implementation = "eager"  # At these lengths the fused kernel trains more slowly.
         nn.init.normal_(self.decoder.embed_tokens.weight, std=0.5)
         self.head = nn.Linear(width, size, bias=False)
         self.position = make_position(positions, Shape(width, layers, heads, grid)) if positions else None
         self.edge_weight = edge_weight
-        self.train()
-
-    def train(self, mode: bool = True) -> CompactBackbone:
-        # At these lengths the fused kernel answers sooner, but trains more slowly.
-        self.decoder.config._attn_implementation = "eager" if mode else "sdpa"
-        return super().train(mode)
 
     def prompt_ids(self, text: str, prompt: Prompt) -> list[int]:
         slices = [self.slice_id] * (self.slice_tokens * len(prompt.images))
@@ -142,10 +138,12 @@ class CompactBackbone(Backbone):
         biases = torch.where(visible, 0.0, -1e9)[None]
         if self.position:
             biases = biases + self.position.bias(embedded.extras["layout"].grown(total), new)
+        if cache is not None:
+            return llama_step(self.decoder, embeddings, positions, cycle(biases), cache)
         rotary = self.decoder.rotary_emb(embeddings, positions)
         hidden = embeddings
         for layer, bias in zip(self.decoder.layers, cycle(biases)):
-            hidden = layer(hidden, attention_mask=bias, position_embeddings=rotary, **{CACHE_ARGUMENT: cache})
+            hidden = layer(hidden, attention_mask=bias, position_embeddings=rotary)
         return self.decoder.norm(hidden)
 
     def logits(self, hidden: Tensor) -> Tensor:
