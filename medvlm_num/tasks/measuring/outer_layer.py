@@ -57,7 +57,8 @@ def outer_layer(view: View, k: int, outline: Sequence[np.ndarray]) -> Layer | No
     if not 1.25 * inner_mm.reshape(2, -1).sum(0).max() < wide_mm < 1.6 * narrow_mm:
         return None
 
-    ray = np.argsort(outer_mm - inner_mm)[ends.sum() * 2 // 3]  # A thick part, but not where the layer leaks.
+    # A thick part, but not where the layer leaks. Counting steps keeps rounding from choosing among equal rays.
+    ray = np.argsort(np.where(ends, end[1], np.inf), kind="stable")[ends.sum() * 2 // 3]
     point_xy = middle + _WAYS[ray] * (inner_mm + outer_mm)[ray] / 2 * UNITS / view.field_mm
     in_fat = (np.fmin.reduce(hu, axis=1) < _TISSUE_FROM_HU).mean() > 0.6
     return Layer(float(wide_mm), view.to_lps(point_xy, k), bool(in_fat and layer_hu > _ENHANCED_FROM_HU))

@@ -67,7 +67,8 @@ def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *
     if not _worth_following(core) or not (layer := outer_layer(core.view, core.extent.key, Calipers(core, {}).shape)):
         return found
     if not layer.may_be_organ:
-        whole = yield from _find_border(volume, layer.point_lps, settings, layer.width_mm)
+        # The look is centred near one edge of the whole, and must hold the far one.
+        whole = yield from _find_border(volume, layer.point_lps, settings, 1.5 * layer.width_mm)
         core_mm, whole_mm = core.mm("long")[0], whole.reading.mm("long")[0] if _is_sure(whole) else 0
         if max(1.25 * core_mm, 0.8 * layer.width_mm) < whole_mm < 1.2 * layer.width_mm:
             return replace(whole, other_mm=core_mm)

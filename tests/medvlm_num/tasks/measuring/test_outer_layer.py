@@ -45,6 +45,12 @@ def test_a_layer_is_found_round_the_core_and_none_round_the_whole(name):
     assert beyond(volume, outer[0]) is None
 
 
+def test_rounding_does_not_move_the_point_in_the_layer():
+    volume = drawn(*LAYERED["necrotic mass"])
+    points = [beyond(volume, 26 + 1e-6 * n).point_lps for n in range(12)]
+    assert np.ptp(points, axis=0).max() < 1e-3
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_noise_and_the_blur_of_a_border_are_no_layer(seed):
     rng = np.random.default_rng(seed)
