@@ -15,7 +15,7 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
-from benchmarks.timing import LESIONS, MEDVLM, MONAI_LOOP, POINTS, bundle, command, seconds, simpleitk_read
+from benchmarks.timing import LESIONS, MEDVLM, MONAI_LOOP, POINTS, bundle, command, once, seconds, simpleitk_read
 from dicom_tools import read_volume
 from dicom_tools.ct_writer import write_ct_series
 from medvlm_num import Measurer
@@ -78,7 +78,7 @@ def time_features(site: Site, measurer: Measurer, size: str) -> None:
 
     @cache
     def monai(*studies: Path) -> float:
-        return seconds(partial(command, sys.executable, "-c", MONAI_LOOP, *studies), 1, warm_up=False)
+        return once(sys.executable, "-c", MONAI_LOOP, *studies)
 
     def row(feature: str, studies: Sequence[Path], *jobs: Callable[[], object] | None) -> None:
         """`jobs` are the feature through Python, the command, the bundle and a batch."""

@@ -5,17 +5,14 @@ Run `python -m benchmarks.layers RECORDS [--split val] [--model FOLDER]`, with t
 
 from __future__ import annotations
 
-import argparse
 from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from benchmarks.robustness import places_in
+from benchmarks.robustness import from_command_line, places_in
 from dicom_tools import Volume
-from medvlm_num import Measurer
-from medvlm_num.records import read_records
 
 CASES, TOLERANCE = 30, 0.15
 
@@ -60,14 +57,10 @@ def drawn(rng: np.random.Generator, scan: Volume, voxel: np.ndarray, kind: Kind,
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("records")
-    parser.add_argument("--split", default="val")
-    parser.add_argument("--model")
-    args = parser.parse_args()
-    measurer, rng = Measurer(args.model), np.random.default_rng(0)
+    measurer, records = from_command_line(__doc__)
+    rng = np.random.default_rng(0)
     sites: dict[str, list[tuple[Volume, list[list[int]]]]] = {}
-    for record in read_records(args.records, args.split):
+    for record in records:
         if record.kind == "scan" and (scan := record.read_scan()).shape[2] > 1:
             for place, voxels in places_in(scan, rng, 10).items():
                 sites.setdefault(place, []).extend([(scan, voxels)] * bool(voxels))

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import LESIONS, MEDVLM, POINTS, command, in_turns, seconds, simpleitk_read
+from benchmarks.timing import LESIONS, MEDVLM, POINTS, command, in_turns, once, seconds, simpleitk_read
 from dicom_tools import Volume, read_volume
 from dicom_tools.ct_writer import write_ct_series
 from medvlm_num import Measurer
@@ -38,10 +38,6 @@ def stock_answer(scan: Volume) -> Callable[[], object]:
     model = Measurer(STOCK, device="cpu").model
     prompt, _ = free_text_prompt(scan, "How long is the lung nodule on image 201, in mm?", model)
     return lambda: generate(model, [prompt], max_tokens=12)
-
-
-def once(*words: object) -> float:
-    return seconds(partial(command, *words), 1, warm_up=False)
 
 
 def main() -> None:

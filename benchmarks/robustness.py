@@ -137,13 +137,18 @@ def empty_places(measurer: Measurer, scans: Sequence[Record]) -> None:
         print(f"| {name} | {len(every)} | {len(by_scan)} | {every.mean():.1%} |")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def from_command_line(description: str | None) -> tuple[Measurer, Sequence[Record]]:
+    """Return the model and the records that the arguments name."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("records")
     parser.add_argument("--split", default="val")
     parser.add_argument("--model")
     args = parser.parse_args()
-    measurer, records = Measurer(args.model), read_records(args.records, args.split)
+    return Measurer(args.model), read_records(args.records, args.split)
+
+
+def main() -> None:
+    measurer, records = from_command_line(__doc__)
     changed_scans(measurer, [record for record in records if record.name == "lung nodule"])
     empty_places(measurer, [record for record in records if record.kind == "scan"])
 

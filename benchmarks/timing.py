@@ -49,6 +49,11 @@ def command(*words: object) -> str:
     return subprocess.run(list(map(str, words)), check=True, capture_output=True, text=True).stdout
 
 
+def once(*words: object) -> float:
+    """Time one cold run of a program."""
+    return seconds(lambda: command(*words), 1, warm_up=False)
+
+
 def bundle(name: str, config: str) -> list[str]:
     """Return the command that runs a shipped config."""
     return [sys.executable, "-m", "monai.bundle", "run", f"--config_file={bundle_path(name)}/configs/{config}.json"]

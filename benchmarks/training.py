@@ -9,10 +9,9 @@ import argparse
 import re
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
-from benchmarks.timing import MEDVLM, bundle, command, seconds
+from benchmarks.timing import MEDVLM, bundle, command, once
 
 
 def main() -> None:
@@ -22,8 +21,8 @@ def main() -> None:
     args = parser.parse_args()
     steps = 10 if args.quick else 200
     with tempfile.TemporaryDirectory() as scratch:
-        making = partial(command, *MEDVLM, "data", args.ct_folder, "--out", scratch)
-        print(f"`medvlm data` takes {seconds(making, 1, warm_up=False):.0f} s.\n")
+        making = once(*MEDVLM, "data", args.ct_folder, "--out", scratch)
+        print(f"`medvlm data` takes {making:.0f} s.\n")
         print(f"| Bundle | Seconds for {steps} steps, with start-up and export | Waiting for data |\n|---|---|---|")
         for name, source in (("ct_measurement", scratch), ("medseq_grounding", args.ct_folder / "volumes.csv")):
             options = f"--dataset_dir={source}", f"--output_dir={scratch}/{name}", f"--epoch_length={steps}"

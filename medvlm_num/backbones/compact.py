@@ -64,9 +64,10 @@ class CompactBackbone(Backbone):
                 num_hidden_layers=layers,
                 num_attention_heads=heads,
                 initializer_range=0.05,
+                # At these lengths it trains faster than the fused kernel.
+                attn_implementation="eager",  # type: ignore[call-arg]
             )
         )
-        self.decoder.config._attn_implementation = "eager"  # At these lengths the fused kernel trains more slowly.
         nn.init.normal_(self.decoder.embed_tokens.weight, std=0.5)
         self.head = nn.Linear(width, size, bias=False)
         self.position = make_position(positions, Shape(width, layers, heads, grid)) if positions else None

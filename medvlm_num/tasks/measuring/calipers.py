@@ -15,7 +15,7 @@ import numpy as np
 
 from dicom_tools import Box, Measurement
 from dicom_tools.finding import Point
-from dicom_tools.mask_geometry import length, long_axis, outlines, widest_chord
+from dicom_tools.mask_geometry import length, long_axis, widest_chord
 from medvlm_num.tasks.measuring.reading import Reading
 from medvlm_num.views import SLICE_UNITS, UNITS, shows_lung
 
@@ -41,20 +41,10 @@ class Calipers:
         return self.reading.extent.key
 
     @cached_property
-    def outline(self) -> list[np.ndarray]:
-        """The attention map's contours on the key slice in view units, less specks; empty if there are none."""
-        if self.reading.focus is None:
-            return []
-        focus = self.reading.focus[self.reading.key_index].T
-        contours = [(c + 0.5) * UNITS / len(focus) for c in outlines(focus, min(0.5, max(0.7 * focus.max(), 0.1)))]
-        areas = [cv2.contourArea(contour.astype(np.float32)) for contour in contours]
-        return [contour for contour, area in zip(contours, areas, strict=True) if area > 0.1 * max(areas)]
-
-    @cached_property
     def shape(self) -> list[np.ndarray]:
         """The outline, or without one the ellipse that the answer's axes, angle and box describe."""
-        if self.outline:
-            return self.outline
+        if self.reading.outline:
+            return self.reading.outline
         numbers, turn = self.reading.numbers, np.linspace(0, 2 * np.pi, 65)
         long = max(numbers["long"][0], 1.0)
         rim = long * np.cos(turn) + 1j * np.clip(numbers["short"][0], 0.1, 0.99 * long) * np.sin(turn)
@@ -75,7 +65,7 @@ class Calipers:
         area = abs(sum(cv2.contourArea(contour.astype(np.float32), oriented=True) for contour in self.shape))
         axes = {"long axis": length(self._long_ends), "short axis": length(self._short_ends)}
         units = (axes | {"width": width, "depth": depth, "area": area**0.5})[name]
-        return units * self.view.field_mm / UNITS if self.outline else np.inf
+        return units * self.view.field_mm / UNITS if self.reading.outline else np.inf
 
     @cached_property
     def _border_doubt_mm(self) -> float:

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import cv2
 import numpy as np
 
+from dicom_tools.mask_geometry import outlines
 from medvlm_num.generation import generate
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Reply
@@ -65,6 +67,16 @@ class Reading:
         k_low, k_high = max(min(round(low + 0.5), key), 0), min(max(round(high - 0.5), key), view.volume.shape[2] - 1)
         width_mm = float(np.ptp(self.box, axis=0).max()) * view.field_mm / UNITS
         return Extent(view.to_lps(self.box.mean(0), key), width_mm, k_low, k_high, key)
+
+    @cached_property
+    def outline(self) -> list[np.ndarray]:
+        """The attention map's contours on the key slice in view units, less specks; empty if there are none."""
+        if self.focus is None:
+            return []
+        focus = self.focus[self.key_index].T
+        contours = [(c + 0.5) * UNITS / len(focus) for c in outlines(focus, min(0.5, max(0.7 * focus.max(), 0.1)))]
+        areas = [cv2.contourArea(contour.astype(np.float32)) for contour in contours]
+        return [contour for contour, area in zip(contours, areas, strict=True) if area > 0.1 * max(areas)]
 
     @property
     def attention(self) -> float | None:
