@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dicom_tools.errors import InputError
-from dicom_tools.finding import Answer, Box, Change, Finding, Measurement, Reported
+from dicom_tools.finding import Answer, Box, Change, Finding, Measurement, Objection, Reported
+from dicom_tools.outline import Outline
 from dicom_tools.volume import Series, SourceImage, Volume
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ __all__ = [
     "Finding",
     "InputError",
     "Measurement",
+    "Objection",
+    "Outline",
     "Reported",
     "Series",
     "SourceImage",

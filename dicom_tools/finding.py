@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from dicom_tools.volume import SourceImage
+import numpy as np
+
+from dicom_tools.errors import InputError
+from dicom_tools.outline import Outline
+from dicom_tools.volume import SourceImage, Volume
 
 Point = tuple[float, float, float]
 Status = Literal["measured", "review", "declined"]
+
+
+@dataclass(frozen=True)
+class Objection:
+    """Why a finding needs review or is declined. Code looks at `code`; `text` tells a person why, and what to do."""
+
+    status: Literal["review", "declined"]
+    code: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -16,9 +29,12 @@ class Measurement:
     """One number with its 90% interval.
 
     Attributes:
-        name: What was measured: "long axis", "short axis", "area", "width" or "depth".
-        unit: "mm" or "mm2".
+        name: What was measured, such as "long axis", "short axis", "area", "volume", "mean density" or "width".
+        unit: "mm", "mm2", "mm3", "HU", or "1" for a ratio.
         endpoints_lps: A length's calipers, exactly `value` apart.
+        structure: The named structure that it is of, such as "left kidney". Empty for a lesion.
+        method: The level and convention, where a guideline has several.
+        key_slice, image: The slice that it was taken on, where that is not its finding's own.
     """
 
     name: str
@@ -27,6 +43,10 @@ class Measurement:
     high: float
     unit: str
     endpoints_lps: tuple[Point, Point] | None = None
+    structure: str = ""
+    method: str = ""
+    key_slice: int | None = None
+    image: SourceImage | None = None
 
 
 @dataclass(frozen=True)
@@ -69,8 +89,11 @@ class Finding:
     """One measured thing, or the reason why it was not measured.
 
     Attributes:
-        reason: Why the status is "review" or "declined", and what to do.
-        kind: What the model saw: "lesion", "vessel", or the structure asked about.
+        reason: Why the status is "review" or "declined", and what to do: the texts of the gravest `objections`.
+        kind: What the model saw: "lesion", "vessel", "anatomy" for other normal tissue, or the structure asked about.
+        site: Where a lesion lies, or what the normal anatomy is: "liver", "lymph node", "aorta". Empty if unknown.
+        risk: The chance that the long axis is off by over both 3 mm and 25%.
+        others: Further measurements, such as a structure's width or length.
         confidence: The model's probability that there is such a thing to measure.
         point_lps: A point inside it: the one asked about, where one was given.
         key_slice: The k, in `volume.axial()`, of the slice that holds the axes and the area.
@@ -93,11 +116,41 @@ class Finding:
     tracking_uid: str = ""
     reported: Reported | None = None
     change: Change | None = None
+    site: str = ""
+    risk: float | None = None
+    volume: Measurement | None = None
+    mean_hu: Measurement | None = None
+    others: tuple[Measurement, ...] = ()
+    outline: Outline | None = None
+    objections: tuple[Objection, ...] = ()
 
     @property
     def measurements(self) -> tuple[Measurement, ...]:
-        """The axes and the area, where there are any."""
-        return tuple(m for m in (self.long_axis, self.short_axis, self.area) if m)
+        """Every number that it has, the axes first."""
+        own = self.long_axis, self.short_axis, self.area, self.volume, self.mean_hu
+        return (*(m for m in own if m), *self.others)
+
+    def mask(self, volume: Volume) -> np.ndarray:
+        """Return its outline as a bool array shaped like `volume.hu`.
+
+        Raises:
+            InputError: If it has no outline, as a declined finding has not.
+        """
+        if not self.outline:
+            raise InputError("this finding has no outline")
+        return self.outline.mask(volume)
+
+    def objected(self, *objections: Objection) -> Finding:
+        """Return it with further objections, and the status and reason of the gravest among all."""
+        every = tuple(dict.fromkeys((*self.objections, *objections)))
+        for status in ("declined", "review"):
+            if texts := [objection.text for objection in every if objection.status == status]:
+                return replace(self, status=status, reason="; ".join(dict.fromkeys(texts)), objections=every)
+        return self
+
+    def has(self, code: str) -> bool:
+        """Tell whether one of its objections has this code."""
+        return any(objection.code == code for objection in self.objections)
 
 
 @dataclass(frozen=True)
@@ -105,6 +158,7 @@ class Answer:
     """The reply to a question. `text` restates what was measured, or says why nothing was.
 
     Attributes:
+        findings: One for each structure asked about, with its own status, measurements and outline.
         strides: What MODIX did: each modality's contribution, and each slice's stride.
     """
 
@@ -116,3 +170,4 @@ class Answer:
     key_slice: int | None = None
     image: SourceImage | None = None
     strides: dict[str, float | list[float]] | None = None
+    findings: tuple[Finding, ...] = ()

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from dicom_tools import Answer, Finding, InputError, Volume
+from dicom_tools import Answer, Finding, InputError, Objection, Volume
 from medvlm_num.bundles import bundle_path
 from medvlm_num.devices import pick_device
 from medvlm_num.memory import TO_ANSWER, keep_freed_memory, memory_advice
@@ -105,7 +105,10 @@ class Measurer:
         settings, axial = self.model.settings, volume.axial()
         if not settings.measures_points:
             reason = f"this model was not trained to measure at a point. {self.abilities}"
-            return [Finding("declined", reason, point_lps=as_point(point)) for point in points]
+            return [
+                Finding("declined", point_lps=as_point(p)).objected(Objection("declined", "not taught", reason))
+                for p in points
+            ]
         searches = [search.find_lesion(axial, point, settings.views, hint_mm=hint_mm) for point in points]
         outcomes = search.run_together(self.model, searches)
         return [results.checked_finding(*pair, settings) for pair in zip(outcomes, points, strict=True)]
@@ -131,6 +134,11 @@ class Measurer:
         searches = [search.find_structure(axial, k, name, settings.views) for name in request.structures]
         pairs = zip(search.run_together(self.model, searches), request.structures, strict=True)
         return results.joined([results.structure_answer(*pair, request.quantities, settings) for pair in pairs])
+
+    def survey(self, volume: Volume) -> list[Answer]:
+        """Measure every structure in view, and return one answer for each."""
+        answers = (self.ask(volume, f"Measure the {name}") for name in self.model.settings.structures)
+        return [answer for answer in answers if not answer.findings[0].has("nothing there")]
 
     @property
     def abilities(self) -> str:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from dicom_tools import Answer, Finding, Measurement
+from dicom_tools import Answer, Finding, Measurement, Objection
 from medvlm_num.settings import Settings
 from medvlm_num.tasks.measuring import form
 from medvlm_num.tasks.measuring.calipers import Calipers, as_point
 from medvlm_num.tasks.measuring.search import Outcome
-from medvlm_num.tasks.measuring.verdict import DECLINE_BELOW, objections_to_any, objections_to_lesion, verdict
+from medvlm_num.tasks.measuring.verdict import DECLINE_BELOW, objections_to_any, objections_to_lesion
 
 _NOTHING_THERE = "the model sees no lesion or vessel at this point: check the point and its coordinate frame"
 # How far a length may differ from the attention map's own. Readers often take in spicules that the map leaves out.
@@ -30,7 +30,9 @@ def _unchecked(calipers: Calipers, point_lps: np.ndarray) -> Finding:
     kind, key = form.VESSEL if reading.is_vessel else form.LESION, reading.extent.key if reading.numbers else None
     seen = Finding("review", "unchecked", kind, confidence=reading.confidence, point_lps=as_point(point_lps))
     if key is None:
-        return replace(seen, status="declined", reason="the model's reply was not a measurement: train it further")
+        return seen.objected(
+            Objection("declined", "no reply", "the model's reply was not a measurement: train it further")
+        )
     long, short, area = (calipers.measurement(name) for name in ("long axis", "short axis", "area"))
     box = calipers.box(one_slice=reading.is_vessel)
     return replace(seen, key_slice=key, image=volume.sources[key], long_axis=long, short_axis=short, area=area, box=box)
@@ -42,13 +44,14 @@ def checked_finding(outcome: Outcome, point_lps: np.ndarray, settings: Settings)
     rough = _unchecked(calipers, point_lps)
     if rough.status == "declined":
         return rough
-    status, reason = verdict([("declined", _NOTHING_THERE)])
+    objections = [Objection("declined", "nothing there", _NOTHING_THERE)]
     if outcome.reading.confidence >= DECLINE_BELOW:
         general = objections_to_any(outcome, calipers, rough.measurements, settings, tolerance=LESION_TOLERANCE)
-        status, reason = verdict([*general, *objections_to_lesion(outcome, point_lps)])
-    if status == "declined":
-        return Finding("declined", reason, confidence=rough.confidence, point_lps=rough.point_lps)
-    return replace(rough, status=status, reason=reason)
+        objections = [*general, *objections_to_lesion(outcome, point_lps)]
+    finding = replace(rough, status="measured", reason="").objected(*objections)
+    if finding.status == "declined":
+        return Finding("declined", confidence=rough.confidence, point_lps=rough.point_lps).objected(*objections)
+    return finding
 
 
 def structure_answer(outcome: Outcome, name: str, quantities: Sequence[str], settings: Settings) -> Answer:
@@ -63,17 +66,20 @@ def structure_answer(outcome: Outcome, name: str, quantities: Sequence[str], set
         for measurement in map(calipers.measurement, quantities):  # A body cut at the sides still has a depth.
             own = list(objections_to_any(outcome, calipers, [measurement], settings, tolerance=STRUCTURE_TOLERANCE))
             objections += own
-            measurements += [measurement] if verdict(own)[0] != "declined" else []
+            measurements += [replace(measurement, structure=name)] * all(o.status != "declined" for o in own)
     else:
-        objections.append(("declined", f"the model sees no {name} there: name another image"))
-    status, reason = verdict(objections)
+        objections.append(Objection("declined", "nothing there", f"the model sees no {name} there: name another image"))
+    finding = Finding("measured", kind=name, site=name, key_slice=k, image=image, others=tuple(measurements))
+    reason = finding.objected(*objections).reason
     text = f"The {name} on {where}: {', '.join(map(_in_words, measurements))}."
     if not measurements:
         text = f"The {name} on {where} was not measured: {reason}."
     elif left_out := [quantity for quantity in quantities if quantity not in {m.name for m in measurements}]:
-        status, reason = "review", f"no {' or '.join(left_out)} is given, because {reason}"
+        reason = f"no {' or '.join(left_out)} is given, because {reason}"
+        objections = [Objection("review", "left out", reason)]
         text += f" N{reason[1:]}."
-    return Answer(status, text, tuple(measurements), reason, name, k, image, reading.strides)
+    finding = finding.objected(*objections)
+    return Answer(finding.status, text, finding.measurements, reason, name, k, image, reading.strides, (finding,))
 
 
 def joined(answers: Sequence[Answer]) -> Answer:
@@ -88,6 +94,7 @@ def joined(answers: Sequence[Answer]) -> Answer:
         text=" ".join(answer.text for answer in answers),
         measurements=measurements,
         reason="; ".join(reasons),
+        findings=tuple(finding for answer in answers for finding in answer.findings),
         kind=" and ".join(answer.kind for answer in answers),
     )
 
