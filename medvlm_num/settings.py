@@ -19,7 +19,7 @@ class CodecSettings:
         base: B in the rotation frequencies B^(-2j/d).
         p: The exponent that weights the scalar score's frequencies.
         sigma: The width of the Gaussian round the truth that full-vector RND is trained towards.
-        gain: Multiplies full-vector scores, to suit a decoder's hidden states.
+        gain: Multiplies full-vector scores, to suit a decoder's hidden states. None suits any decoder.
         weight: The number loss's weight; for scalar RND, the λ at the end of its ramp.
     """
 
@@ -30,7 +30,7 @@ class CodecSettings:
     base: float = 5e5
     p: float = 0.25
     sigma: float = 0.4
-    gain: float = 1.0
+    gain: float | None = 1.0
     weight: float = 1.0
 
     def __post_init__(self) -> None:
@@ -91,6 +91,8 @@ class Settings:
         grounds: Whether it was trained to answer MedSeq-format questions.
         questions: The free-text questions that it was trained to answer, normalised.
         calibration: Per quantity, the factor that makes its interval hold 90% of held-out truths.
+        answer_margins: Per question and unit, what a pretrained VLM's intervals gain at each end to do the same.
+            None for a model whose training did not calibrate answers.
     """
 
     backbone: dict[str, Any] = field(default_factory=lambda: {"name": "compact"})
@@ -102,6 +104,7 @@ class Settings:
     grounds: bool = False
     questions: list[str] = field(default_factory=list)
     calibration: dict[str, float] = field(default_factory=dict)
+    answer_margins: dict[str, dict[str, float]] | None = field(default=None, repr=False)  # Not part of a run's plan.
 
     def updated(self, changes: Mapping[str, Any]) -> Settings:
         """Return a copy with nested plain data merged in. A misspelt key is an error."""

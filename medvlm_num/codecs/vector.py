@@ -12,6 +12,9 @@ from medvlm_num.codecs.rotary import as_pairs, rotate, turns
 MAX_FINE_CANDIDATES = 2048
 COARSE_STEP = 1.0  # No frequency exceeds one radian per unit, so no peak hides between such candidates.
 REFINED_CANDIDATES = 512
+# Without a gain, a score is this times the cosine of state and candidate, times the square root of the width. An
+# untrained model's scores then scatter alike, whatever its width and the length of its hidden states.
+SCATTER = 2.0
 
 
 class VectorCodec(Codec):
@@ -31,25 +34,29 @@ class VectorCodec(Codec):
 
     def key(self, anchor: Tensor) -> Tensor:
         """Return R(mΩ)x for every candidate m, [candidates, width], so that a number costs one product."""
-        anchor = anchor.float()
-        scaled = anchor * (self.settings.gain * anchor.square().mean().rsqrt())
+        anchor, gain = anchor.float(), SCATTER if self.settings.gain is None else self.settings.gain
+        scaled = anchor * (gain * anchor.square().mean().rsqrt())
         return torch.view_as_real(as_pairs(scaled) * torch.view_as_complex(self.table)).flatten(-2)
 
+    def _state(self, hidden: Tensor) -> Tensor:
+        return functional.normalize(hidden.float(), dim=-1) if self.settings.gain is None else hidden.float()
+
     def decode(self, hidden: Tensor, key: Tensor) -> Tensor:
-        scores, start = functional.linear(hidden.float(), key), self.settings.low - self.cell / 2
+        hidden = self._state(hidden)
+        scores, start = functional.linear(hidden, key), self.settings.low - self.cell / 2
         if not self.refines:
             return _cells_below(scores, self.levels).mul_(self.cell).add_(start)
         low, high = (start + self.cell * _cells_below(scores, self.levels.new_tensor([[1e-3], [0.999]]))).T[..., None]
         low, high = (low - 2).clamp(min=self.settings.low), (high + 2).clamp(max=self.settings.high)
         cell = (high - low) / (REFINED_CANDIDATES - 1)
         grid = low + cell * torch.arange(REFINED_CANDIDATES, device=key.device)
-        scores = (rotate(key[0], grid - self.settings.low, self.omega) @ hidden.float()[..., None])[..., 0]
+        scores = (rotate(key[0], grid - self.settings.low, self.omega) @ hidden[..., None])[..., 0]
         return low + cell * (_cells_below(scores, self.levels) - 0.5)
 
     def loss(self, hidden: Tensor, key: Tensor, values: Tensor, progress: float) -> Tensor:
         sigma = max(self.settings.sigma, COARSE_STEP / 2) if self.refines else self.settings.sigma
         target = (-0.5 * ((self.grid - values[:, None]) / sigma).square()).softmax(-1)
-        return functional.cross_entropy(functional.linear(hidden.float(), key), target, reduction="none")
+        return functional.cross_entropy(functional.linear(self._state(hidden), key), target, reduction="none")
 
 
 def _cells_below(scores: Tensor, levels: Tensor) -> Tensor:

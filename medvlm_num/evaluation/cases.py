@@ -10,6 +10,7 @@ import numpy as np
 from dicom_tools import InputError, Measurement, Volume
 from dicom_tools.annotations import Region
 from dicom_tools.mask_geometry import MaskGeometry, measure_mask
+from medvlm_num.evaluation.conversations import answer_to_score
 from medvlm_num.evaluation.statistics import box_iou
 from medvlm_num.records import Record
 from medvlm_num.tasks.measuring import Measurer
@@ -149,7 +150,7 @@ def _conversation(measurer: Measurer, record: Record, scan: Volume, base: Case) 
     stated = [(value, mention.unit) for mention in find_measurements(record.answer) for value in mention.values]
     if not stated:
         return
-    answer, forced = (measurer.ask(volume, record.question) for volume in (scan, _blank(scan)))
+    answer, forced = (answer_to_score(measurer, volume, record.question) for volume in (scan, _blank(scan)))
     units = [unit for _, unit in stated]
     said, guessed = (a.measurements if [m.unit for m in a.measurements] == units else () for a in (answer, forced))
     base = replace(base, status=answer.status, reason=answer.reason)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from dicom_tools import InputError
 from medvlm_num.evaluation.cases import MAX_SLICES, Case, evaluate_records
+from medvlm_num.evaluation.conversations import evaluate_conversations
 from medvlm_num.evaluation.report import format_report, write_report
 from medvlm_num.positions import draw_positions
 from medvlm_num.records import SPLITS, Record, read_records
@@ -76,6 +77,7 @@ class ReportWriter:
         if strides:
             draw_positions(engine.network.backbone, strides, Path(self.output_dir))
         print(format_report(summaries), end="\n\n")
+        evaluate_conversations(engine.network, self.records, self.output_dir)
         if unused:
             print(f"{unused} of {len(self.records)} records hold no size to compare.")
         if split in ("train", "calibration"):

@@ -14,6 +14,7 @@ from medvlm_num.checkpoint import save_model
 from medvlm_num.model import NumberVLM
 from medvlm_num.records import Record
 from medvlm_num.tasks.measuring import Measurer
+from medvlm_num.tasks.measuring.conversation import calibrate_answers
 
 COVERAGE = 0.9
 MIN_CASES = 19  # With fewer, the 90% quantile of the errors would be the very worst one.
@@ -58,7 +59,7 @@ def export_bundle(
         calibration: Records of patients that were not trained on.
     """
     factors = calibrate(model, calibration)
-    model.settings = replace(model.settings, calibration=factors)
+    model.settings = replace(model.settings, calibration=factors, answer_margins=calibrate_answers(model, calibration))
     save_model(model, output_dir)
     copy_description(template, output_dir)
     print(f"The bundle is in {output_dir}.")

@@ -1,4 +1,4 @@
-"""Any question, put to a pretrained VLM that was never trained to measure. Its answer is text, and only text."""
+"""Any question, put to a pretrained VLM. One that was never trained to measure answers with text, and only text."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from dicom_tools import Answer, Volume
 from medvlm_num.generation import generate
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.tasks.measuring import conversation
 from medvlm_num.tasks.measuring.looks import whole_view
 from medvlm_num.tasks.measuring.questions import named_slice, normalised
 
@@ -43,8 +44,24 @@ def free_text_prompt(volume: Volume, question: str, model: NumberVLM) -> tuple[P
     return Prompt(images, question.strip().replace(NUM, "NUM"), (), view.field_mm / view.size, view.step_mm), view.ks
 
 
+def _is_tuned(model: NumberVLM) -> bool:
+    """Tell whether its projector was trained on our views, so that it must be shown those."""
+    return bool(model.settings.structures or model.settings.measures_points or model.settings.questions)
+
+
+def plain_answer(model: NumberVLM, volume: Volume, question: str) -> str:
+    """Return the model's own words and numbers about an axial volume, with nothing added, for scoring."""
+    if _is_tuned(model):
+        prompt, _ = conversation.conversation_prompt(volume, question, model.settings.views)
+    else:
+        prompt, _ = free_text_prompt(volume, question, model)
+    return conversation.plain_text(generate(model, [prompt], max_tokens=conversation.MAX_TOKENS)[0])
+
+
 def answer_in_text(model: NumberVLM, volume: Volume, question: str) -> Answer:
-    """Return the model's words about an axial volume. They always need review, and yield no measurement."""
+    """Answer a question that the model was not taught, about an axial volume. That yields no measurement."""
+    if _is_tuned(model):
+        return conversation.converse(model, volume, question)
     prompt, ks = free_text_prompt(volume, question, model)
     (reply,) = generate(model, [prompt], max_tokens=MAX_TOKENS)
     numbers = [str(number) for k in ks if (number := volume.sources[k].number) is not None]
@@ -56,7 +73,7 @@ def answer_in_text(model: NumberVLM, volume: Volume, question: str) -> Answer:
     k = ks[0] if len(ks) == 1 else None
     return Answer(
         "review",
-        f"Not a measurement. The model says: {reply.text}",
+        conversation.NOT_A_MEASUREMENT + conversation.plain_text(reply),
         reason=reason,
         key_slice=k,
         image=None if k is None else volume.sources[k],

@@ -124,7 +124,7 @@ class Measurer:
         settings, axial = self.model.settings, volume.axial()
         if normalised(text) in settings.questions:
             return converse(self.model, axial, text)
-        if self.model.backbone.origin and not (settings.structures or settings.measures_points or settings.questions):
+        if self.model.backbone.origin and not understand(text, settings.structures):
             return answer_in_text(self.model, axial, text)
         if not (request := understand(text, settings.structures)):
             reason = f"this model was not trained for that question. {self.abilities}"
