@@ -1,0 +1,242 @@
+"""The bundled model's encoder for lesions: it outlines what is at a point, and finds what a sentence describes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from medvlm_num.backbones.resnet import WIDTHS, ResNet
+
+KINDS = ("lesion", "vessel", "anatomy")
+SITES = (
+    *("lung", "liver", "lymph node", "kidney", "adrenal", "pancreas", "spleen", "bone"),
+    *("pelvis", "abdomen", "chest", "neck", "soft tissue"),
+)
+WINDOWS, MARKS = 3, 5  # A look's channels: the image, and then what the user marked.
+CONTEXT, SUMMARY = 128, 128
+_UP = (32, 64, 96)  # The widths of the rising path, at a half, a quarter and an eighth of the size.
+SLICE_FEATURES = 2 * _UP[1]
+_WIDE_WEIGHT, _KIND_WEIGHT, _SITE_WEIGHT, _FINDING_WEIGHT = 0.3, 0.3, 0.08, 0.7
+
+
+@dataclass(frozen=True)
+class Look:
+    """A wide slice of the surroundings of a point, and then a stack of close ones. For training, what they show.
+
+    Attributes:
+        images: [1 + slices, WINDOWS + MARKS, size, size].
+        clicked: Which of the close slices holds the point.
+        pixel_mm, step_mm: Of the close slices.
+        target: [1 + slices, size, size] in [0, 1], unless the point is in something that has no outline.
+        kind, site: One of `KINDS`, and one of `SITES` or empty.
+    """
+
+    images: np.ndarray
+    clicked: int
+    pixel_mm: float
+    step_mm: float
+    target: np.ndarray | None = None
+    kind: str = ""
+    site: str = ""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A slice without a point, at a scale that suits the size sought, and the words that describe the lesion.
+
+    Attributes:
+        image: [WINDOWS, height, width], both multiples of 16.
+        target: [height, width] in [0, 1], for training.
+    """
+
+    image: np.ndarray
+    pixel_mm: float
+    words: str = ""
+    target: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What the encoder makes of looks. The first two have a row per image, and the others one per look.
+
+    Attributes:
+        logits: [images, size, size]: the outline.
+        features: [images, SLICE_FEATURES]: pooled inside the outline and along its border.
+        summary: [looks, SUMMARY]: what the thing is, from which `kinds` and `sites` are scored.
+    """
+
+    logits: Tensor
+    features: Tensor
+    summary: Tensor
+    kinds: Tensor
+    sites: Tensor
+
+
+def _conv(inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, gain: float = 1.0) -> nn.Conv2d:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2)
+    nn.init.normal_(conv.weight, std=gain * (2 / (inputs * kernel**2)) ** 0.5)
+    nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
+    return conv
+
+
+def _rows(x: Tensor, index: Tensor) -> Tensor:
+    """Pick images of a channels-last tensor without changing its layout."""
+    return x.permute(0, 2, 3, 1).index_select(0, index).permute(0, 3, 1, 2)
+
+
+class _Links:
+    """How packed images belong together. An end slice, like a wide one, stands in for the neighbour that it lacks."""
+
+    def __init__(self, looks: Sequence[Look], device: torch.device) -> None:
+        sizes = np.array([len(look.images) for look in looks])
+        wide = np.cumsum(sizes) - sizes
+        clicked = wide + 1 + [look.clicked for look in looks]
+        owner, index = np.repeat(np.arange(len(looks)), sizes), np.arange(sizes.sum())
+        place = index - wide[owner]
+        before, after = index - (place > 1), index + ((place > 0) & (place < sizes[owner] - 1))
+        arrays = wide, clicked, owner, before, after, np.where(place > 0, clicked[owner], index)
+        self.wide, self.clicked, self.owner, self.before, self.after, self.anchor = (
+            torch.from_numpy(array).to(device) for array in arrays
+        )
+
+
+class _Across(nn.Module):
+    """Tells a slice how its neighbours differ from it. A lone slice is left as it is."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.change = nn.Conv2d(2 * width, width, 1, bias=False)
+        nn.init.normal_(self.change.weight, std=0.1 * width**-0.5)
+
+    def forward(self, x: Tensor, links: _Links) -> Tensor:
+        before, after = _rows(x, links.before), _rows(x, links.after)
+        # Neither half changes when the stack is turned upside down.
+        return x + self.change(torch.cat([before + after - 2 * x, (before - after).abs()], 1))
+
+
+class LesionEncoder(nn.Module):
+    """A U-shaped network on a pretrained ResNet, whose slices share features with their neighbours.
+
+    Args:
+        word_width: The size of the vector that stands for a sentence.
+    """
+
+    def __init__(self, word_width: int) -> None:
+        super().__init__()
+        fine, middle, coarse = _UP
+        self.resnet = ResNet(WINDOWS)
+        self.marks = _conv(MARKS, WIDTHS[1], 4, stride=4)
+        self.across = nn.ModuleList(map(_Across, (WIDTHS[2], CONTEXT, coarse, middle)))
+        self.words = nn.Linear(word_width, CONTEXT)
+        self.scale = nn.Sequential(nn.Linear(3, CONTEXT), nn.GELU(), nn.Linear(CONTEXT, CONTEXT))
+        self.early = nn.Linear(CONTEXT, WIDTHS[2])
+        self.narrow = _conv(WIDTHS[3], CONTEXT, 1, gain=0.5)
+        self.surroundings = nn.Linear(3 * CONTEXT, CONTEXT)
+        self.anchor = _conv(CONTEXT, CONTEXT, 1, gain=0.3)
+        self.deep = nn.Sequential(_conv(CONTEXT, CONTEXT), nn.ReLU(inplace=True), _conv(CONTEXT, CONTEXT, gain=0.3))
+        above = middle, coarse, CONTEXT
+        self.from_above = nn.ModuleList(_conv(a, b, 1, gain=0.5) for a, b in zip(above, _UP, strict=True))
+        self.from_beside = nn.ModuleList(_conv(a, b, 1, gain=0.25) for a, b in zip(WIDTHS, _UP, strict=False))
+        self.rising = nn.ModuleList(_conv(width, width) for width in _UP)
+        self.outline_head = _conv(fine, 4, gain=0.1)
+        self.finding_head = _conv(middle, 1, gain=0.1)
+        self.summary = nn.Sequential(nn.Linear(3 * CONTEXT + coarse + middle, SUMMARY), nn.GELU())
+        self.kind_head, self.site_head = nn.Linear(SUMMARY, len(KINDS)), nn.Linear(SUMMARY, len(SITES))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.asarray(array, np.float32)).to(self.words.weight.device)
+
+    def _rise(self, level: int, x: Tensor, beside: Tensor, links: _Links | None = None) -> Tensor:
+        x = functional.interpolate(self.from_above[level](x), scale_factor=2).add_(self.from_beside[level](beside))
+        return self.rising[level](self.across[4 - level](x, links).relu_() if links else x.relu_()).relu_()
+
+    def forward(self, looks: Sequence[Look]) -> Sight:
+        """Outline the thing at each look's point, and say what it is."""
+        images = self._tensor(np.concatenate([look.images for look in looks]))
+        links = _Links(looks, images.device)
+        marks = images[:, WINDOWS:].contiguous(memory_format=torch.channels_last)
+        scales = [(look.pixel_mm, look.step_mm if len(look.images) > 2 else 1, 1) for look in looks]
+        told = self.scale(self._tensor(np.log(scales)))[links.owner].index_fill(0, links.wide, 0)
+
+        half, x = self.resnet.stem(images[:, :WINDOWS])
+        quarter = self.resnet.stages[0](x + self.marks(marks))
+        eighth = self.resnet.stages[1](quarter)
+        x = self.narrow(self.resnet.stages[2](self.across[0](eighth, links) + self.early(told)[..., None, None]))
+
+        wide, near = _rows(x, links.wide), marks[:, :1].float()
+        around = [wide.mean((2, 3)), _pooled(wide, near[links.wide]), _pooled(x, near)[links.clicked]]
+        context = self.surroundings(torch.cat(around, 1)).to(x.dtype)
+        x = self.across[1](x, links) + _rows(self.anchor(x), links.anchor)
+        x = x + (context[links.owner] + told)[..., None, None]
+        deep = (x + self.deep(x)).relu_()
+        coarse = self._rise(2, deep, eighth, links)
+        middle = self._rise(1, coarse, quarter, links)
+        logits = 2 * functional.pixel_shuffle(self.outline_head(self._rise(0, middle, half)), 2).float() - 1
+
+        inside = logits.detach().sigmoid()
+        features = torch.cat([_pooled(middle, inside), _pooled(middle, 4 * inside * (1 - inside))], 1)
+        at_point = [_pooled(_rows(f, links.clicked), near[links.clicked]) for f in (deep, coarse, middle)]
+        whole = _pooled(_rows(deep, links.clicked), inside[links.clicked])
+        summary = self.summary(torch.cat([*at_point, whole, context.float()], 1))
+        return Sight(logits[:, 0], features, summary.float(), self.kind_head(summary), self.site_head(summary))
+
+    def find(self, sweeps: Sequence[Sweep], words: Tensor) -> Tensor:
+        """Return logits [sweeps, height / 4, width / 4] of where the lesion is. `words` has a vector per sweep."""
+        half, x = self.resnet.stem(self._tensor(np.stack([sweep.image for sweep in sweeps])))
+        told = self.scale(self._tensor(np.log([(sweep.pixel_mm, 1, 4) for sweep in sweeps]))) + self.words(words)
+        quarter = self.resnet.stages[0](x)
+        eighth = self.resnet.stages[1](quarter)
+        x = self.narrow(self.resnet.stages[2](eighth + self.early(told)[..., None, None])) + told[..., None, None]
+        middle = self._rise(1, self._rise(2, (x + self.deep(x)).relu_(), eighth), quarter)
+        return 2 * self.finding_head(middle)[:, 0].float() - 5
+
+    def look_losses(self, looks: Sequence[Look]) -> dict[str, Tensor]:
+        """Return the losses `outline` and `kind`, summed over the looks."""
+        sight = self(looks)
+        sizes = [len(look.images) for look in looks]
+        blank = np.zeros((max(sizes), *sight.logits.shape[1:]), np.float32)
+        targets = [blank[: len(look.images)] if look.target is None else look.target for look in looks]
+        # The wide slice and the close stack of each look are scored apart.
+        part = torch.arange(2 * len(looks)).repeat_interleave(torch.tensor([(1, n - 1) for n in sizes]).flatten())
+        losses = _overlap_loss(sight.logits, self._tensor(np.concatenate(targets)), part.to(sight.logits.device))
+        weights = self._tensor(np.array([[_WIDE_WEIGHT, 1] if look.target is not None else [0, 0] for look in looks]))
+        kinds = self._tensor(np.array([KINDS.index(look.kind) for look in looks])).long()
+        sites = self._tensor(np.array([SITES.index(look.site) if look.site in SITES else -100 for look in looks]))
+        kind = functional.cross_entropy(sight.kinds.float(), kinds, reduction="sum", label_smoothing=0.01)
+        site = functional.cross_entropy(sight.sites.float(), sites.long(), reduction="sum", label_smoothing=0.05)
+        return {"outline": losses @ weights.flatten(), "kind": _KIND_WEIGHT * kind + _SITE_WEIGHT * site}
+
+    def sweep_loss(self, sweeps: Sequence[Sweep], words: Tensor) -> Tensor:
+        """Return the loss of finding, summed over the sweeps: a detector's, plus that of ranking the lesion first."""
+        logits = self.find(sweeps, words).flatten(1)
+        target = functional.avg_pool2d(self._tensor(np.stack([np.asarray(s.target) for s in sweeps])), 4).flatten(1)
+        peak = target.amax(1, keepdim=True)
+        core, clear = (target >= 0.6 * peak) & (peak > 0), target == 0
+        found = logits.masked_fill(~core, -1e4).logsumexp(1)
+        rivals = logits.masked_fill(~clear, -1e4).logsumexp(1)
+        has = peak[:, 0] > 0
+        alone = 0.5 * (functional.softplus(-found) * has + functional.softplus(rivals))
+        return _FINDING_WEIGHT * (alone + functional.softplus(rivals - found) * has).sum() / 2
+
+
+def _pooled(features: Tensor, weight: Tensor) -> Tensor:
+    """Average [count, width, h, w] under weights [count, 1, size, size], to [count, width]."""
+    weight = functional.avg_pool2d(weight, weight.shape[-1] // features.shape[-1]).flatten(2)
+    weight = weight / (weight.sum(2, keepdim=True) + 1e-3)
+    return (weight.to(features.dtype) @ features.flatten(2).mT)[:, 0].float()
+
+
+def _overlap_loss(logits: Tensor, target: Tensor, part: Tensor) -> Tensor:
+    """Return Dice loss plus cross-entropy over the object's size, for each group of images that `part` numbers."""
+    inside = logits.sigmoid()
+    entropy = functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
+    sums = torch.stack([x.sum((1, 2)) for x in (inside * target, inside.square(), target.square(), entropy)], 1)
+    sums = torch.cat([sums, torch.full_like(sums[:, :1], logits[0].numel())], 1)
+    both, own, true, wrong, pixels = sums.new_zeros(int(part[-1]) + 1, 5).index_add(0, part, sums).T
+    return 1 - (2 * both + 1) / (own + true + 1) + 0.5 * wrong / (true + 0.05 * pixels)

@@ -1,0 +1,1 @@
+"""Lesions: outlining one whole from a point, and finding the one that a sentence describes."""
