@@ -34,6 +34,8 @@ class Record:
         slices: For a structure, the slices that are labelled, if not all. Where its mask is empty there, it is absent.
         point_lps, long_mm, short_mm: A point inside a lesion, and its reference axes where no mask gives them.
         reader_long_mm: Each reader's own long axis.
+        site, words: Where a lesion lies, such as "liver" or "lymph node", and what a report calls it.
+        labelled_by: Who or what drew the mask.
     """
 
     case: str
@@ -52,6 +54,9 @@ class Record:
     reader_long_mm: list[float] | None = None
     question: str = field(default="", repr=False)
     answer: str = field(default="", repr=False)
+    site: str = ""
+    words: str = field(default="", repr=False)
+    labelled_by: str = ""
 
     def __post_init__(self) -> None:
         for name, allowed in (("kind", KINDS), ("split", SPLITS)):

@@ -61,7 +61,9 @@ def windows(hu: np.ndarray, level_hu: float, out: np.ndarray | None = None) -> n
     out = np.empty((*hu.shape[:-2], WINDOWS, *hu.shape[-2:]), np.float32) if out is None else out
     out[..., 0, :, :] = _WIDE_TABLE[(hu + 1000.5).clip(0, 2000).astype(np.int16)]
     out[..., 1, :, :] = hu.clip(0, 255) / 80 - 1
-    out[..., 2, :, :] = 1.6 * np.tanh((np.maximum(hu, min(0, 2 * level_hu)) - level_hu) / (50 + 0.3 * max(-level_hu, 0)))
+    out[..., 2, :, :] = 1.6 * np.tanh(
+        (np.maximum(hu, min(0, 2 * level_hu)) - level_hu) / (50 + 0.3 * max(-level_hu, 0))
+    )
     return out
 
 

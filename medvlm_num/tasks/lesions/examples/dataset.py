@@ -183,5 +183,7 @@ def _weights(group: Sequence[Sequence[Real]]) -> np.ndarray:
 def _plain(rng: Rng) -> Place:
     """Return the middle of a scan of one density."""
     shape = (700, 700, 201)
-    scan = Volume(np.broadcast_to(np.float32(rng.choice(_PLAIN_HU)), shape), np.diag([0.8, 0.8, log_uniform(rng, 0.6, 5), 1]))
+    scan = Volume(
+        np.broadcast_to(np.float32(rng.choice(_PLAIN_HU)), shape), np.diag([0.8, 0.8, log_uniform(rng, 0.6, 5), 1])
+    )
     return Place(scan, scan.to_lps(np.array(shape) // 2))
