@@ -18,6 +18,11 @@ FORMAT = 1
 FILE_NAME = "records.jsonl"
 KINDS = ("lesion", "vessel", "structure", "scan", "conversation")
 SPLITS = ("train", "calibration", "val", "test")
+SITES = (
+    *("lung", "liver", "lymph node", "kidney", "adrenal", "pancreas", "spleen"),
+    *("bone", "pelvis", "abdomen", "chest", "neck", "soft tissue"),
+)
+DOUBTFUL = 255
 
 
 @dataclass(frozen=True)
@@ -25,15 +30,19 @@ class Record:
     """One labelled thing in one scan.
 
     Attributes:
-        kind: A "lesion" or "vessel" is measured from a point and a "structure" by its name. A "scan" has no label:
-            it lends backgrounds to synthetic lesions, and places where there is nothing to measure. A
+        kind: A "lesion" or "vessel" is measured from a point and a "structure" by its name. A "scan" lends
+            backgrounds to synthetic lesions, and, outside its mask, places where there is nothing to measure. A
             "conversation" is a question and its answer.
         split: Patients in "calibration" are not trained on; they set the width of the intervals.
         image, series: The scan, as `read_volume` takes them.
         mask: A NIfTI file on the scan's grid. The object is `mask_value`, or without one all that is not zero.
+            A scan's mask marks its lesions, and with `DOUBTFUL` what is neither surely lesion nor surely normal.
         slices: For a structure, the slices that are labelled, if not all. Where its mask is empty there, it is absent.
         point_lps, long_mm, short_mm: A point inside a lesion, and its reference axes where no mask gives them.
         reader_long_mm: Each reader's own long axis.
+        site: Where a lesion lies: one of `SITES`, or empty if that is not known.
+        words: What the report says of a lesion.
+        labelled_by: Who drew the mask: "people" or "model". Empty if unknown, or if it is a plain shape through marks.
         site, words: Where a lesion lies, such as "liver" or "lymph node", and what a report calls it.
         labelled_by: Who or what drew the mask.
     """
@@ -57,11 +66,16 @@ class Record:
     site: str = ""
     words: str = field(default="", repr=False)
     labelled_by: str = ""
+    site: str = ""
+    words: str = field(default="", repr=False)
+    labelled_by: str = ""
 
     def __post_init__(self) -> None:
         for name, allowed in (("kind", KINDS), ("split", SPLITS)):
             if getattr(self, name) not in allowed:
                 raise InputError(f"{name} is {getattr(self, name)!r}, not one of {', '.join(allowed)}")
+        if self.site not in ("", *SITES):
+            raise InputError(f"site is {self.site!r}, not one of {', '.join(SITES)}")
 
     def read_scan(self) -> Volume:
         """Read the scan, with axial slices."""
