@@ -72,7 +72,7 @@ def _centres(size: int) -> np.ndarray:
     return (np.arange(size, dtype=np.float32) + 0.5) * np.float32(UNITS / size)
 
 
-def _squared_distances(view: View, point_lps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def squared_distances(view: View, point_lps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each pixel's squared distance from a point in its plane [y, x], and each slice's height, in view units."""
     x, y = view.xy_of(point_lps).astype(np.float32)
     heights = (np.array(view.ks) - view.volume.to_voxel(point_lps)[2]) * view.volume.spacing_mm[2]
@@ -82,12 +82,12 @@ def _squared_distances(view: View, point_lps: np.ndarray) -> tuple[np.ndarray, n
 
 def _draw_marks(out: np.ndarray, view: View, marks: Marks) -> None:
     """Fill [slices, MARKS, y, x]: the point, the distance from it, points to include and to exclude, and the box."""
-    across, heights = _squared_distances(view, marks.point)
+    across, heights = squared_distances(view, marks.point)
     out[:, 0] = 1 / (1 + across / 25) ** 2 / (1 + np.abs(heights) / 6)[:, None, None]
     out[:, 1] = np.sqrt(across + heights[:, None, None] ** 2) / 50 - 1
     for channel, points in ((2, marks.include), (3, marks.exclude)):
         for point in points:
-            across, heights = _squared_distances(view, point)
+            across, heights = squared_distances(view, point)
             np.maximum(out[:, channel], 2 / (1 + (across + heights[:, None, None] ** 2) / 80) ** 2, out=out[:, channel])
     if marks.box is not None:
         low, high = marks.box.min(0), marks.box.max(0)
@@ -99,7 +99,7 @@ def _draw_marks(out: np.ndarray, view: View, marks: Marks) -> None:
 
 def look_at(view: View, hu: np.ndarray, wide: View, wide_hu: np.ndarray, marks: Marks, *, zoom: float = 1.0) -> Look:
     """Make the encoder's input from two views and their HU. `zoom` says that the patient is that much larger."""
-    across, heights = _squared_distances(view, marks.point)
+    across, heights = squared_distances(view, marks.point)
     clicked, weight = int(np.abs(heights).argmin()), 1 / (1 + across / 12) ** 3
     level_hu = float((weight * hu[clicked]).sum() / weight.sum())
     images = np.zeros((1 + len(hu), WINDOWS + MARKS, view.size, view.size), np.float32)

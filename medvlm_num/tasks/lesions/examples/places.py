@@ -13,7 +13,7 @@ from dicom_tools import Volume
 from medvlm_num.tasks.lesions.examples.scenes import Region, Rng
 from medvlm_num.views import View
 
-_TRIES, _RING_MM = 400, 9.0
+_TRIES, _RING_MM, _CHEST_WALL_MM = 400, 9.0, 14.0
 _RING = np.array([(np.cos(angle), np.sin(angle)) for angle in np.arange(8) * np.pi / 4])
 
 # By the density at a point [count], and those on a ring round it [count, 8], in rising order.
@@ -73,8 +73,10 @@ class Places:
             fits = _KINDS[kind](hu[tuple(pixels.astype(int).T)], np.sort(hu[around[..., 0], around[..., 1]], 1))
             # A slice with few such places, as the neck has of lung, is as often passed over.
             if fits.sum() > rng.uniform(0, 1 if kind == "lung vessel" else 6):
-                point = scan.to_lps([*pixels[fits.argmax()].astype(int), k])
-                if self._is_clear(scan, point):
+                i, j = pixels[fits.argmax()].astype(int)
+                point, wall_px = scan.to_lps([i, j, k]), min((hu[i, :j] > -200).sum(), (hu[i, j:] > -200).sum())
+                in_table = "lung" in kind and wall_px * scan.spacing_mm[1] < _CHEST_WALL_MM  # Its foam is like lung.
+                if not in_table and self._is_clear(scan, point):
                     return Place(scan, point)
         return None
 

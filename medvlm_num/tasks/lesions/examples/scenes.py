@@ -120,7 +120,9 @@ class Pasted(Real):
         padded = np.pad(mask, ((1, 1), (0, 0), (0, 0)))
         near = np.maximum(mask, 0.5 * np.maximum(padded[:-2], padded[2:]))[inside]
         near = np.clip(5 * blurred(near, max(view.size / view.field_mm, 0.6)), 0, 1)
-        if self.kept is None:
+        if self.kept is None:  # Where it meets the chest wall, it ends.
+            mask *= np.clip(-blurred(hu, max(2 * view.size / view.field_mm / self.zoom, 0.6)) / 300, 0, 1)
+            near *= np.clip(-hu[inside] / 200, 0, 1)
             hu[inside] += near * np.maximum(np.minimum(own, 120 + 2000 * mask[inside]) - hu[inside], 0)
         else:
             hu[inside] += np.maximum(window(view, self.kept, self.feather), near) * (own - hu[inside])

@@ -1,0 +1,208 @@
+"""Close in on the thing at a point, until a view holds all of it, and outline it from several such views."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from dicom_tools import Volume
+from medvlm_num.backbones.lesion_encoder import LesionEncoder
+from medvlm_num.devices import full_precision
+from medvlm_num.tasks.lesions import looks
+from medvlm_num.tasks.lesions.looks import SIZE, Marks
+from medvlm_num.tasks.lesions.maps import SURE, Map
+from medvlm_num.views import UNITS, View, headward, nearest_slice
+
+MAX_FITTED_LOOKS, MAX_SLICES = 5, 28
+FITS = (0.7, 1.45)  # A view's width over the one that its outline calls for.
+GROWTH = 1.6  # How much a view widens at least, when the outline reaches its edge.
+IMAGES_PER_PASS = 96
+# The last looks: each turns, mirrors and zooms the fitted view. A small lesion gets as many as show this many images,
+# and a large one, whose border is harder and whose reader will wait a little, gets more.
+LAST_IMAGES, LARGE_MM = (12, 64), 35.0
+_VARIANTS = ((0, -1, 1.0), (90, 1, 1.12), (225, -1, 0.92), (135, 1, 1.0), (300, -1, 1.2))
+_OBEYED = 0.05  # Round a reader's further point, this share of the view's width is as the reader says.
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What one look showed.
+
+    Attributes:
+        close, wide: The part at the point, in the close slices and in the wide one.
+        features: [slices, SLICE_FEATURES].
+        summary, kinds, sites: The encoder's account of the thing, and its log-probabilities.
+    """
+
+    close: Map
+    wide: Map
+    features: np.ndarray
+    summary: np.ndarray
+    kinds: np.ndarray
+    sites: np.ndarray
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The thing at a point, outlined.
+
+    Attributes:
+        whole: The mean of `last`, on every slice of the scan that it may reach.
+        first, last: The look that knew nothing of its size, and the fitted ones.
+        settled: False if no view came to fit it.
+    """
+
+    marks: Marks
+    whole: Map
+    first: Seen
+    last: Sequence[Seen]
+    settled: bool
+
+
+Wanted = tuple[View, Marks]
+Search = Generator[list[Wanted], list[Seen], Trace]  # It yields the looks that it wants, and is sent what they show.
+
+
+@full_precision()
+@torch.inference_mode()
+def see(encoder: LesionEncoder, wanted: Sequence[Wanted]) -> list[Seen]:
+    """Put views to the encoder."""
+    if len(wanted) > 1 and sum(len(view.ks) for view, _ in wanted) > IMAGES_PER_PASS:
+        return [*see(encoder, wanted[: len(wanted) // 2]), *see(encoder, wanted[len(wanted) // 2 :])]
+    wides = [looks.wide_view(view.volume, marks.point) for view, marks in wanted]
+    shown = [looks.look_at(v, v.sample(), w, w.sample(), marks) for (v, marks), w in zip(wanted, wides, strict=True)]
+    sight, ends = encoder(shown), np.cumsum([len(look.images) for look in shown])[:-1]
+    logits, features = (np.split(rows.cpu().numpy(), ends) for rows in (sight.logits, sight.features))
+    about = [part.cpu().numpy() for part in (sight.summary, sight.kinds.log_softmax(1), sight.sites.log_softmax(1))]
+    return [
+        Seen(
+            _obeying(Map(view, logits[n][1:]), marks),
+            Map(wides[n], logits[n][:1]),
+            features[n][1:],
+            *(part[n] for part in about),
+        )
+        for n, (view, marks) in enumerate(wanted)
+    ]
+
+
+def _obeying(outline: Map, marks: Marks) -> Map:
+    """Return the part at the marks. The encoder has learnt to heed further points; this makes sure of it."""
+    view = outline.view
+    for points, sign in ((marks.include, 1), (marks.exclude, -1)):
+        for point in points:
+            across, heights = looks.squared_distances(view, point)
+            heights = np.where(np.abs(heights) == np.abs(heights).min(), 0, heights)
+            ball = 2 * SURE * (1 - np.sqrt(across + heights[:, None, None] ** 2) / (_OBEYED * UNITS))
+            near = np.where(ball > -SURE, ball, -np.inf)
+            outline = Map(view, sign * np.maximum(sign * outline.logits, near))
+    return outline.part_at([marks.point, *marks.include])
+
+
+def run_together(encoder: LesionEncoder, searches: Sequence[Search]) -> list[Trace]:
+    """Run searches side by side, so that the looks of each round go through the encoder as one batch."""
+    wanted, traces = {index: next(search) for index, search in enumerate(searches)}, {}
+    while wanted:
+        shown = iter(see(encoder, [look for each in wanted.values() for look in each]))
+        for index, seen in [(index, [next(shown) for _ in each]) for index, each in wanted.items()]:
+            try:
+                wanted[index] = searches[index].send(seen)
+            except StopIteration as stop:
+                traces[index] = stop.value
+                del wanted[index]
+    return [traces[index] for index in range(len(searches))]
+
+
+def first_view(volume: Volume, point_lps: np.ndarray) -> View:
+    """Look round a point, knowing nothing of the size of what is there."""
+    stride = looks.stride_for(volume, looks.FIRST_FIELD_MM)
+    return View.around(volume, point_lps, field_mm=looks.FIRST_FIELD_MM, size=SIZE, slices=3, stride=stride)
+
+
+def glance(volume: Volume, marks: Marks) -> Search:
+    """Look once."""
+    (seen,) = yield [(first_view(volume, marks.point), marks)]
+    return Trace(marks, _merged([seen], marks), seen, [seen], settled=not seen.close.overflows)
+
+
+def trace(volume: Volume, marks: Marks) -> Search:
+    """Outline the whole of the thing at a point."""
+    (first,) = yield [(first_view(volume, marks.point), marks)]
+    seen, settled = first, False
+    for count in range(MAX_FITTED_LOOKS):
+        wanted = _fitted(seen, marks) if count or marks.box is None else _boxed(volume, marks)
+        (seen,) = yield [wanted]
+        ratio = seen.close.view.field_mm / _fitted(seen, marks)[0].field_mm
+        if settled := FITS[0] < ratio < FITS[1] and not seen.close.overflows and not any(_open_ends(seen.close)):
+            break
+    view, centred = _fitted(seen, marks) if settled else wanted
+    count = math.ceil(LAST_IMAGES[seen.close.width_mm > LARGE_MM] / (len(view.ks) + 1)) - 1
+    last = yield [(_varied(view, *variant), centred) for variant in _VARIANTS[: max(count, 1)]]
+    return Trace(marks, _merged([*last, seen], marks), first, [*last, seen], settled)
+
+
+def _varied(view: View, degrees: float, mirror: int, zoom: float) -> View:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return view.warped(zoom * np.array([[mirror * cos, mirror * sin], [-sin, cos]]))
+
+
+def _merged(last: Sequence[Seen], marks: Marks) -> Map:
+    """Return the looks' mean, upright and on every slice."""
+    view, volume = last[0].close.view, last[0].close.view.volume
+    stride, filled = max(abs(seen.close.view.step) for seen in last), [k for seen in last for k in seen.close.ks]
+    ks = range(max(min(filled) - stride + 1, 0), min(max(filled) + stride, volume.shape[2]))
+    upright = View.around(volume, view.centre_lps, field_mm=view.field_mm, size=SIZE)
+    upright = replace(upright, ks=tuple(ks)[:: headward(volume)])
+    mean = Map(upright, np.mean([seen.close.on(upright) for seen in last], axis=0))
+    return _obeying(mean, replace(marks, point=last[0].close.core_lps))
+
+
+def _open_ends(outline: Map) -> tuple[bool, bool]:
+    """Tell whether it may go on past the lowest and the highest k shown, while the scan does."""
+    ks, stride = outline.view.ks, abs(outline.view.step)
+    return (
+        min(outline.ks) == min(ks) >= stride,
+        max(outline.ks) == max(ks) and max(ks) + stride < outline.view.volume.shape[2],
+    )
+
+
+def _boxed(volume: Volume, marks: Marks) -> Wanted:
+    corners = np.asarray(marks.box)
+    k_low, k_high = sorted(volume.to_voxel(corners)[:, 2])
+    return _holding(volume, corners, (k_low, k_high), marks)
+
+
+def _fitted(seen: Seen, marks: Marks) -> Wanted:
+    """Fit a view to what was seen, grown wherever that ran out of view, and move the point to its middle."""
+    close, view = seen.close, seen.close.view
+    corners = view.to_lps(close.box, view.ks[0])
+    if close.overflows:
+        wide = seen.wide.part_at([close.core_lps])
+        reach = (GROWTH * view.field_mm / looks.MARGIN / 2) * np.array([[-1, -1, 0], [1, 1, 0]])
+        corners = np.vstack([corners.mean(0) + reach, wide.view.to_lps(wide.box, view.ks[0])])
+    k_low, k_high, (open_low, open_high) = min(close.ks), max(close.ks), _open_ends(close)
+    depth = k_high - k_low + 1
+    more = max(np.ptp(corners[:, :2], axis=0).max() / view.volume.spacing_mm[2] - depth, depth / 2)
+    more /= 1.5 if open_low and open_high else 1
+    ks = k_low - more * open_low, k_high + more * open_high
+    return _holding(view.volume, corners, ks, replace(marks, point=close.core_lps), marks.point)
+
+
+def _holding(
+    volume: Volume, corners_lps: np.ndarray, ks: tuple[float, float], marks: Marks, *others_lps: np.ndarray
+) -> Wanted:
+    """Return a view of some corners, the marks and the slices between `ks`, with a slice to spare at each end."""
+    points = np.vstack([marks.point, *marks.include, *others_lps])
+    low, high = (end(np.vstack([corners_lps, points]), axis=0) for end in (np.min, np.max))
+    field_mm = looks.fitted_field_mm(float((high - low)[:2].max()))
+    heights = volume.to_voxel(points)[:, 2]
+    k_low, k_high, clicked = min(ks[0], *heights), max(ks[1], *heights), nearest_slice(volume, heights[0])
+    stride = max(looks.stride_for(volume, field_mm), math.ceil((k_high - k_low + 1) / (MAX_SLICES - 2)))
+    below, above = (int(span / stride + 0.25) + 1 for span in (clicked - k_low, k_high - clicked))
+    shown = [k for n in range(-below, above + 1) if 0 <= (k := clicked + n * stride) < volume.shape[2]]
+    centre = np.append((low + high)[:2] / 2, marks.point[2])
+    view = View.around(volume, centre, field_mm=field_mm, size=SIZE, stride=stride)
+    return replace(view, ks=tuple(shown[:: headward(volume)])), marks
