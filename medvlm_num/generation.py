@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import takewhile
 
 import torch
@@ -11,20 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from medvlm_num.batching import Batch
+from medvlm_num.devices import full_precision
 from medvlm_num.memory import TO_ANSWER, memory_advice
 from medvlm_num.model import DecoderInput, NumberVLM
 from medvlm_num.prompt import Prompt, Reply
-
-
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """Keep cuDNN from rounding convolutions to TF32, which moves results by a tenth of a millimetre."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        convolutions.fp32_precision = before
 
 
 class _Transcript:
@@ -61,7 +50,7 @@ class _Transcript:
 
 
 @memory_advice(TO_ANSWER)
-@_full_precision()
+@full_precision()
 @torch.inference_mode()
 def generate(
     model: NumberVLM,

@@ -119,7 +119,9 @@ class Map:
         """A point deep inside, near its middle."""
         weights = self.areas.astype(float) ** 2
         middle = weights @ np.arange(len(weights)) / weights.sum()
-        z = int(np.where(self.areas >= 0.5 * self.areas.max(), np.abs(np.arange(len(weights)) - middle), np.inf).argmin())
+        z = int(
+            np.where(self.areas >= 0.5 * self.areas.max(), np.abs(np.arange(len(weights)) - middle), np.inf).argmin()
+        )
         depth = cv2.distanceTransform(np.pad(self.inside[z], 1).view(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
         pixels, deep = np.argwhere(depth), np.argwhere(depth >= 0.6 * depth.max())
         centre = pixels.mean(0)
