@@ -30,6 +30,8 @@ class Cue(IntEnum):
     DISTANCE = auto()
     DIFFERENCE = auto()
     NEGATED = auto()
+    CONDITION = auto()  # "if it exceeds 8 mm"
+    RULE = auto()  # "nodules under 6 mm need no follow-up": a condition, if the size is a bound or a range
 
 
 _STUDY = r"(?:study|studies|exam\w*|scan|ct|mri?|pet|imaging|ultrasound|report|measurement)"
@@ -62,6 +64,10 @@ _DRUG_WORDS = (
     "crystalloid injected injection administered administration infused infusion instilled dose received given"
 )
 _DRUG = rf"\b(?:{_DRUG_WORDS.replace(' ', '|')})\b"
+_RULE_WORDS = (
+    "recommended recommend recommends recommendation recommendations advised indicated guideline guidelines "
+    "fleischner criteria defined considered required needed warranted reserved"
+)
 _DIRECTIONS = "proximal distal superior inferior anterior posterior lateral medial cranial caudal cephalad deep"
 
 # Each rule is a cue, the words of which at least one must be present, and a pattern.
@@ -79,9 +85,16 @@ _RULES_BEFORE = (
         rf"(?:(?:^(?:previously|formerly|initially|originally)(?! \w+(?:ed|en)\b)|(?<!than )\b{_THEN})"
         r"(?:[^,;]{0,30},)?[^,;]{0,50}\b(?:measured|was|were)"
         rf"|(?<!to the )(?<!with the )\b(?:prior|previous|earlier|baseline) {_STUDY}[^,;]{{0,24}}"
-        rf" (?:showed|demonstrated|revealed|measured)"
+        r" (?:(?:showed|demonstrated|revealed)(?:(?! now)[^,;]){0,50}?|measured)"
         r"|\b(?:when|where|which time) (?:it|this|they) (?:measured|was|were)"
         rf"|\bhad been|\bhad measured|\bused to (?:be|measure)){_ROUGHLY}",
+    ),
+    (
+        Cue.EARLIER,
+        "showed demonstrated revealed described reported measured",
+        rf"(?<!to )(?<!with )(?<!to the )(?<!with the )\b(?:{_STUDY}(?: \w+)? (?:of |from |dated |on |in )?{_DATE}"
+        rf"|outside {_STUDY})[^,;]{{0,16}} (?:showed|demonstrated|revealed|described|reported"
+        rf"|measured)\b[^,;]{{0,50}}$",
     ),
     (Cue.EARLIER, "up down", rf"\b(?:up|down) from{_ROUGHLY}"),
     (
@@ -110,9 +123,10 @@ _RULES_BEFORE = (
     (Cue.BETWEEN, "between", rf"\bbetween{_ROUGHLY}"),
     (
         Cue.NO_FINDING,
-        "slice section collimation view fov voxel pixel resolution resolutions bar bars uncertainty window "
-        "ww wl loss output",
-        r"\b(?:(?:slice|section) (?:thickness|width|spacing|interval|gap)|collimation|field of view|fov"
+        "slice section collimation view fov dfov sfov voxel pixel resolution resolutions bar bars uncertainty window "
+        "ww wl loss output increment feed",
+        r"\b(?:(?:slice|section) (?:thickness|width|spacing|interval|gap)|collimation|field of view|[ds]?fov"
+        r"|increment|table feed"
         r"|(?:voxel|pixel) size|(?:image|spatial|plane) resolutions?|scale bars?|bar(?= ?[=:])"
         r"|window (?:width|level|cent\w+)|w[wl]|uncertainty|blood loss|urine output)"
         rf"(?: of| was| is)?{_ROUGHLY}",
@@ -125,6 +139,31 @@ _RULES_BEFORE = (
         r"|\bnormal (?:values?|range|limit))(?: is| of| being)?"
         rf"(?:[ :,]*(?:[≤≥]|below|under|above|over|(?:greater|more) than))?{_ROUGHLY}",
     ),
+    (
+        Cue.NO_FINDING,
+        _SETTING_WORDS + " reconstructed reformatted acquired scanned reconstruction",
+        r"(?:\b(?:reconstructed|reformatted|acquired|scanned|(?:images|slices|sections) (?:were "
+        r"|are )?(?:obtained|made))"
+        r"(?: [a-z]+){0,6} (?:at|with|using|every|to|in)|\b(?:reconstructions?|reformats|reformations|slices|sections)"
+        r"(?: (?:at|of|every)|:)|\breconstruction (?:interval|thickness)(?: of|:)?)"
+        rf"(?: an?)?(?: (?:thickness|interval)s? of)?{_ROUGHLY}",
+    ),
+    (
+        Cue.CONDITION,
+        "if unless should when once whether threshold cutoff cut criterion criteria",
+        r"(?:\b(?:if|unless|whether|should (?:it|this|they|the|any))\b(?! (?:any|anything|present)\b ?\))"
+        r"|\b(?:when|once)\b[^,;]{0,40}\b(?:reach|exceed|grow)(?:e?s)?\b)(?:[^,;.()]"
+        r"|\.(?! )){0,80}(?<!\bthe)(?<!\bthis)$"
+        rf"|\b(?:threshold|cut-? ?off|criterion|criteria(?= of))(?: for(?: [a-z-]+){{1,3}}?)?(?: of"
+        rf"| is)?[ (≥≤]*{_ROUGHLY}",
+    ),
+    (
+        Cue.RULE,
+        _RULE_WORDS,
+        rf"\b(?:{_RULE_WORDS.replace(' ', '|')})\b[^;]*\b(?:for|in|as|at)\b(?! (?:the|this|these)\b)[^,;]{{0,60}}$"
+        r"|\b(?:criteria|guidelines?)\W*$",
+    ),
+    (Cue.RULE, "for", r"^for (?!example|instance|the\b|this\b)[^,;]{0,60}$"),
     (Cue.DOSE, _DRUG_WORDS + " mg mgi g", rf"(?:{_DRUG}[^;]{{0,24}}|gi? ?/)$"),
     (Cue.DISTANCE, "distance depth margin", rf"\b(?:distance|at a depth) of{_ROUGHLY}"),
     (Cue.NEGATED, "no", r"\bno\b(?:(?!\b(?:and|but|with|change|growth|increase|longer|except|other than)\b)[^,;:(])*$"),
@@ -153,7 +192,14 @@ _RULES_AFTER = (
         _SETTING_WORDS + " view bar",
         r"^[ -]*(?:(?:thick|thin|axial|coronal|sagittal|contiguous|helical|transverse|reconstructed|reformatted|ct|hrct"
         r"|mr\w*|t[12]w?|mpr|(?:non-?|un)?(?:contrast|enhanced))[ ,-]+){0,4}"
-        rf"(?:{_SETTING_WORDS.replace(' ', '|')}|field of view|scale bar)\b(?! ?#?\d| thickness (?:of|was))",
+        rf"(?:{_SETTING_WORDS.replace(' ', '|')}|field of view|scale bar)\b"
+        r"(?![ :#]{0,3}\d| (?:no|numbers?|location)\b| thickness (?:of|was))",
+    ),
+    (Cue.CONDITION, "threshold cutoff cut criterion", r"^[ -]*(?:[a-z-]+ )?(?:threshold|cut-? ?off|criterion)"),
+    (
+        Cue.RULE,
+        "need needs require requires warrant warrants should considered",
+        r"^(?:(?!which|that|and)[a-z-]+ ){0,6}(?:needs?|requires?|warrants?|should|(?:is|are) considered)\b",
     ),
     (Cue.OF_EARLIER_STUDY, _THEN_WORDS, ""),
     (Cue.RESPECTIVELY, "respectively", "^,? ?respectively"),

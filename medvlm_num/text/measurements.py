@@ -4,83 +4,77 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain
 
-from dicom_tools import InputError
-from medvlm_num.collector import collector_paused
-from medvlm_num.text.anatomy import NODE
 from medvlm_num.text.cues import NO_CUES, Cue, Cues
-from medvlm_num.text.gaps import NOWHERE, Gap, read_gap
-from medvlm_num.text.quantities import Quantity, find_quantities, fold
+from medvlm_num.text.gaps import check_length, quantities_in_context
+from medvlm_num.text.layout import Layout, Section
+from medvlm_num.text.locating import Stated, locate, locate_by_layout
+from medvlm_num.text.markup import BULLET, without_markup
+from medvlm_num.text.mention import Mention
+from medvlm_num.text.structures import name_structures
 
-MAX_TEXT_CHARACTERS = 2**24
-
-_REACH = 240  # Characters on each side of a quantity that can bear on it.
 _KINDS = {"mm": "size", "mm2": "area", "mm3": "volume", "HU": "attenuation"}
 _TO = re.compile(r"(?:.{0,40} )?(?:to|->|→)(?: about| approximately| ?~)?")
 _NEW_SUBJECT = re.compile(r"(?:[,;.]| ?\b(?:and|while|whereas)) (?:the|an?|another|left|right|second|other) ")
+_SAME_CONDITION = re.compile(r"(?:in \w+ )?(?:or|and)\b[^,;]*")
 _LISTING = ("and", ",", ", and")
 _SPREADS = ("±", "+/-", "+-")
 _QUIET = (NO_CUES, NO_CUES)
 _ARROWS = ("->", "→")
 
 
-@dataclass(slots=True)
-class Mention:
-    """One measurement in a text.
-
-    Attributes:
-        values: In `unit`, in the order written: two for "1.2 x 0.8 cm", and both ends for a range.
-        unit: "mm", "mm2", "mm3" or "HU".
-        span: The start and end of the numbers and their unit in the text.
-        kind: "size", "range", "distance" (to a landmark), "difference" (grew by), "area", "volume" or "attenuation".
-        qualifier: "~", "<", ">", "up to" or "". "Subcentimeter" is "<" 10 mm.
-        prior: It was measured on an earlier study.
-        negated: It belongs to something said to be absent, as in "no nodule over 4 mm".
-        site: An organ such as "lung", "liver" or "lymph node", or "".
-        side: "left", "right", "both" or "".
-    """
-
-    values: tuple[float, ...]
-    unit: str
-    span: tuple[int, int]
-    kind: str = "size"
-    qualifier: str = ""
-    prior: bool = False
-    negated: bool = False
-    site: str = ""
-    side: str = ""
-    series: int | None = None
-    image: int | None = None
-
-
-@collector_paused()
 def find_measurements(text: str) -> list[Mention]:
     """Return the lengths, areas, volumes and attenuations in `text`, in order, in time linear in its length.
 
-    Levels, dates, ages, grades, pressures, doses, scan settings and normal limits are left out.
+    Levels, dates, ages, grades, pressures, doses, scan settings, normal limits and conditions are left out.
 
     >>> [(m.values, m.prior, m.image) for m in find_measurements("1.2 x 0.8 cm nodule (3:45), previously 9 mm")]
     [((12.0, 8.0), False, 45), ((9.0,), True, None)]
     """
+    check_length(text)
+    layout = Layout(without_markup(text))
     mentions: list[Mention] = []
+    for sentence in _sentences(layout):
+        first, last = sentence[0], sentence[-1]
+        start, end = first[0].span[0] - first[1].head_length, last[0].span[1] + last[2].tail_length
+        section, heading = layout.at(first[0].span[0])
+        if section is Section.TECHNIQUE or not (sentence := _without_conditions(sentence, section)):
+            continue
+        words = " ".join(layout.body[max(start, 0) : end].split()).lstrip(f"{BULLET} ")
+        words = heading.before(words, start)
+        past = section is Section.HISTORY or (
+            section is Section.COMPARISON and not any(Cue.NOW in lead.before[0] for _, lead, _ in sentence)
+        )
+        for mention, _, _ in sentence:
+            mention.sentence, mention.prior = words, mention.prior or past
+            mentions.append(mention)
+        locate(sentence)
+        locate_by_layout(sentence, layout, heading)
+        name_structures(sentence, layout, heading)
+    return mentions
+
+
+def _sentences(layout: Layout) -> Iterator[list[Stated]]:
+    """Yield the measurements of each sentence that has any, knowing which are earlier sizes."""
+    sentence: list[Stated] = []
     last: Mention | None = None  # The measurement before this one in the sentence.
     last_cues = _QUIET
-    for (start, end, values, unit, numerals), lead, trail in quantities_in_context(text):
+    for (start, end, values, unit, numerals), lead, trail in quantities_in_context(layout.body, layout.bare_numbers):
         before, qualifier = lead.before
-        if lead.stops:
-            last = None
+        if last and (lead.stops or sentence[-1][2].stops):
+            yield sentence
+            sentence, last = [], None
         if last and lead.text and last.unit == unit and _continues(last, last_cues[0], lead.text):
             if lead.text not in _SPREADS:
                 last.values, last.kind = last.values + values, "range" if unit == "mm" else last.kind
             last.span = (last.span[0], end)
             mention = last
+            sentence[-1] = last, sentence[-1][1], trail
         else:
             mention = Mention(values, unit, (start, end), _KINDS[unit], qualifier if numerals else "<")
-            mentions.append(mention)
+            sentence.append((mention, lead, trail))
             if last and last.prior and lead.text in _LISTING and last.unit == unit:
-                mention.prior = text[last.span[1] - 1].isdigit() or Cue.RESPECTIVELY in trail.after
+                mention.prior = layout.body[last.span[1] - 1].isdigit() or Cue.RESPECTIVELY in trail.after
         cues = _QUIET
         if before or trail.after:
             _read_cues(mention, *(cues := (before, trail.after)))
@@ -91,37 +85,26 @@ def find_measurements(text: str) -> list[Mention]:
             and (cues is not _QUIET or last_cues is not _QUIET or lead.text in _ARROWS)
         ):
             _compare(last, mention, last_cues, cues, lead.text)
-        if lead.head is not NOWHERE or trail.tail is not NOWHERE or (last and (last.site or last.side or last.image)):
-            _locate(mention, last, lead, trail)
         last, last_cues = mention, cues
-    return mentions
+    if sentence:
+        yield sentence
 
 
-def quantities_in_context(text: str) -> Iterator[tuple[Quantity, Gap, Gap]]:
-    """Yield each quantity that measures something in the patient, with the gaps before and after it."""
-    if len(text) > MAX_TEXT_CHARACTERS:
-        raise InputError(f"the text is longer than {MAX_TEXT_CHARACTERS:,} characters: split it")
-    folded = fold(text)
-    pending: Quantity | None = None
-    lead, done, skipping = read_gap("", True), 0, False
-    for following in chain(find_quantities(folded), [None]):
-        end = following.start if following else len(text)
-        if end - done <= 2 * _REACH:
-            between = text[done:end]
-        else:
-            between = f"{text[done : done + _REACH]}. X. {text[end - _REACH : end]}"
-        trail = read_gap(between, not (pending and following))
-        if pending:
-            before, after = lead.before[0], trail.after
-            # The second half of "normal 2 to 4 mm" is left out with the first.
-            skipping = skipping and lead.text in ("-", "to")
-            if before or after:
-                dose = pending.unit == "mm3" and (Cue.DOSE in before or Cue.DOSE in after)
-                skipping = skipping or dose or Cue.NO_FINDING in before or Cue.NO_FINDING in after
-            if not skipping:
-                yield pending, lead, trail
-        if following:
-            pending, lead, done = following, trail, following.end
+def _without_conditions(sentence: list[Stated], section: Section) -> list[Stated]:
+    """Leave out the sizes that a condition or a guideline names."""
+    kept: list[Stated] = []
+    condition, advice = False, section is Section.ADVICE
+    for stated in sentence:
+        mention, lead, trail = stated
+        condition = condition and bool(_SAME_CONDITION.fullmatch(lead.text))
+        if advice or lead.before[0] or trail.after:
+            cues = lead.before[0] | trail.after
+            bound = lead.before[1] in ("<", ">") or mention.kind == "range" or trail.tail.words.startswith("or ")
+            rule = bound and (advice or Cue.RULE in cues) and not trail.tail.references
+            condition = condition or rule or Cue.CONDITION in cues
+        if not condition:
+            kept.append(stated)
+    return kept
 
 
 def _continues(last: Mention, last_before: Cues, between: str) -> bool:
@@ -168,31 +151,3 @@ def _compare(
         last.prior = last.prior or not (Cue.NOW in last_before or _NEW_SUBJECT.search(between))
     elif not last.prior and Cue.RANGING not in before:
         mention.prior = Cue.COMPARED in before or Cue.DATED in after
-
-
-def _locate(mention: Mention, last: Mention | None, lead: Gap, trail: Gap) -> None:
-    """Attach the site, side and image, sharing them between measurements of one finding."""
-    head, tail = lead.head, trail.tail
-    mention.site = mention.site or head.site or tail.site
-    mention.side = mention.side or head.side or tail.side
-    if tail.site == NODE or (tail.site and tail.side and not head.side):
-        mention.site = tail.site
-    source = tail if tail.image is not None else head
-    if mention.image is None:
-        mention.series, mention.image = source.series or head.series or tail.series, source.image
-    if last is None or last is mention:
-        return
-    if {last.side, mention.side} == {"left", "right"} and Cue.EARLIER not in lead.before[0] | trail.after:
-        mention.prior = False  # "5 mm on the right versus 3 mm on the left"
-    if mention.image is not None and mention.series is None and last.prior == mention.prior:
-        mention.series = last.series
-    one_finding = last.prior != mention.prior or last.unit != mention.unit or lead.text in _LISTING
-    if not (mention.site or mention.side):
-        mention.site, mention.side = last.site, last.side if one_finding or mention.image is None else ""
-    elif one_finding and not (last.site or last.side):
-        last.site, last.side = mention.site, mention.side
-    if last.prior != mention.prior or last.unit != mention.unit:
-        if last.image is None and not last.prior and Cue.OF_EARLIER_STUDY not in trail.after:
-            last.series, last.image = mention.series, mention.image
-        elif mention.image is None and not mention.prior and not (last.prior and "," in lead.text.rpartition(")")[2]):
-            mention.series, mention.image = last.series, last.image

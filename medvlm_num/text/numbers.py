@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from medvlm_num.text.gaps import REFERENCE_TO_IMAGE
-from medvlm_num.text.measurements import quantities_in_context
+from medvlm_num.text.gaps import quantities_in_context
 from medvlm_num.text.quantities import fold
+from medvlm_num.text.references import REFERENCE_TO_IMAGE
 
 NUM = "[NUM]"
 

@@ -63,6 +63,10 @@ _GROUP = re.compile(
     rf"|(?:{_HOUNSFIELD})\)?(?: values?| density)?(?: ?[=:] ?| of | was | is )(?:about |(?:less|more|greater) than )?"
     rf"(?P<bare>[-+]?(?>{_DIGITS}))(?!{_S}(?:[mc]m|hu|%|-|to )))"
 )
+# French puts the tenths after the unit: "un nodule de 1 cm 5".
+_TENTHS = re.compile(
+    r"(?:(?<=\bde )|(?<=mesurant )|(?<=environ )|(?<=à ))\d\d? ?cm ?([14-9])(?=[.,;)](?!\d)| de | d'|\s*$)"
+)
 _UNIT_IN_GROUP = _UNIT.replace("(?=", "(?=$|")  # What had to follow a unit is cut off from its group.
 _PART = re.compile(rf"(?P<number>{_DIGITS}|^(?:{'|'.join(_WORDS)}))(?:{_BEFORE_UNIT}(?P<unit>{_UNIT_IN_GROUP}))?")
 _LINK = re.compile(
@@ -124,10 +128,23 @@ def find_quantities(folded: str) -> Iterator[Quantity]:
         elif parsed := _parse(match[0]):
             length, values, unit, numerals, last_unit = parsed
             quantity = Quantity(start, start + length, values, unit, numerals)
+            if last_unit == "cm" and (tenths := _TENTHS.match(folded, start)):
+                end, value = tenths.end(), values[0] + int(tenths[1])
+                quantity = Quantity(start, end, (value,), unit, (Numeral(0, end - start, value, True),))
             if bare:
                 yield from _sharing_unit(folded, bare, quantity, last_unit)
             yield _signed(folded, quantity) if unit == "HU" else quantity
         bare.clear()
+
+
+def quantity_in(folded: str, start: int, end: int, unit: str) -> Quantity | None:
+    """Read a cell that holds numbers alone, under a label that gives their unit, as in "Size (mm): 12 x 8"."""
+    cell = folded[start:end]
+    match = _GROUP.fullmatch(cell.strip().removesuffix("."))
+    if not match or match.lastindex is not None or match[0][0] >= "a" or not (parsed := _parse(match[0], unit)):
+        return None
+    start += len(cell) - len(cell.lstrip())
+    return Quantity(start, start + parsed[0], *parsed[1:4])
 
 
 def _number(written: str, *, comma_is_decimal: bool = False) -> float:

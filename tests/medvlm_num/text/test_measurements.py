@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from benchmarks.text import score_captions
 from dicom_tools import InputError
 from medvlm_num.text import find_measurements
-from medvlm_num.text.measurements import MAX_TEXT_CHARACTERS
+from medvlm_num.text.gaps import MAX_TEXT_CHARACTERS
 
 
 def summary(text):
