@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="SOURCE",
         help="a CSV of image and mask; images and labels folders; DICOM with SEG, RTSTRUCT or SR; DeepLesion's "
-        "DL_info.csv; conversation JSON; or a folder with lesions.csv and volumes.csv",
+        "DL_info.csv; conversation JSON; or a catalogue: a folder with lesions.csv and volumes.csv",
     )
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for records.jsonl and its masks")
     add("--kind", choices=("lesion", "structure"), help="what every mask is (default: its name decides)")
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--only", action="append", default=[], metavar="NAME", help="keep only the masks of this name; repeatable")
     add("--partial", action="store_true", help="structures were drawn on some of their slices only")
     add("--images", type=Path, metavar="DIR", help="where the files that a CSV or JSON lists lie (default: beside it)")
+    add("--outlines", type=Path, metavar="DIR", help="outlines of a catalogue's lesions and organs")
     add("--json", action="store_true", help="print the counts as JSON")
 
 
@@ -33,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     from medvlm_num.records import FILE_NAME, SPLITS
     from pipelines.data import Choices, make_records
 
-    choices = Choices(args.kind or "", args.name, tuple(args.only), args.partial, args.images)
+    choices = Choices(args.kind or "", args.name, tuple(args.only), args.partial, args.images, args.outlines)
     with warnings.catch_warnings(action="ignore"):  # pydicom's quote the values of tags.
         made = make_records(args.sources, args.out, choices)
     counts = Counter((record.kind, record.name, record.split) for record in made.records)

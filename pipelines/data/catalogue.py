@@ -1,23 +1,31 @@
-"""The catalogue that the bundled model learns from: lesions.csv with reference sizes, and volumes.csv."""
+"""The catalogue that the bundled model learns from: lesions.csv with reference sizes, and lists of whole scans."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
 from skimage.measure import regionprops
 from tqdm import tqdm
 
-from dicom_tools import Volume, read_volume
-from medvlm_num.records import Record
+from dicom_tools import InputError, Volume, read_volume
+from dicom_tools.annotations import Region
+from medvlm_num.records import DOUBTFUL, Record
 from medvlm_num.text import Row, Table
 from medvlm_num.text.json_files import names_beside
 from pipelines.data.anatomy import label_anatomy
-from pipelines.data.collection import Collection
+from pipelines.data.collection import Collection, Scan, labelled_slices, plain_name, regions_of
+from pipelines.data.key_slices import in_full_hu
 from pipelines.data.masks import listed_file, read_labels
+from pipelines.data.sites import site_of
 from pipelines.data.splits import drawn_split, stated_split
+from pipelines.placing.annotations import names_a_lesion
 
+TUMOUR = "tumour"
+TUMOURS, ORGANS = "tumours", "organs"  # Subfolders of the outlines.
 MIN_VESSEL_MM2, MAX_ELONGATION, MIN_VESSEL_LENGTH_MM = 100, 1.35, 20
 
 
@@ -49,33 +57,81 @@ def add_lesion_catalogue(into: Collection, table: Table, root: Path) -> None:
             long_mm=row.number("long_mm", unit="mm"),
             short_mm=row.number("short_mm", unit="mm"),
             reader_long_mm=readers or None,
+            site=site_of(row["label"]),
+            labelled_by="people" if row["mask"] else "",
         )
-        into.records.append(record)
+        into.records.append(in_full_hu(record))
 
 
 def add_volume_catalogue(into: Collection, table: Table, root: Path) -> None:
-    """Add each scan as a background, with the structures that thresholds find and the aorta among its labels."""
+    """Add each scan as a background, with its tumours, its structures and the aorta among its labels."""
     for row in tqdm(table.rows, unit="scan", disable=None):
-        image, (case, patient, split) = str(listed_file(row, "image", root)), _identity(row)
-        volume = read_volume(image).axial()
-        into.records.append(Record(case, patient, split, "scan", image))
-        for name, labelled in label_anatomy(volume).items():
-            if labelled.slices:
-                mask = into.save("masks", labelled.mask.view(np.uint8), volume.affine, stem=f"{case}_{name}")
-                into.records.append(
-                    Record(case, patient, split, "structure", image, name=name, mask=mask, slices=labelled.slices)
-                )
-        labels = listed_file(row, "labels", root) if row["labels"] else None
-        if labels and (values := [value for value, name in names_beside(labels).items() if name == "aorta"]):
-            parts = _round_stretches(Volume(np.isin(read_labels(labels, volume), values), volume.affine))
-            mask = into.save("masks", parts, volume.affine, stem=f"{case}_aorta")
-            into.records += [
-                Record(
-                    f"{case}_aorta{value}", patient, split, "vessel", image, name="aorta", mask=mask, mask_value=value
-                )
-                for value, (_, _, ks) in enumerate(ndimage.find_objects(parts), 1)
-                if (ks.stop - ks.start) * volume.spacing_mm[2] >= MIN_VESSEL_LENGTH_MM
-            ]
+        image = str(listed_file(row, "image", root))
+        scan = Scan(read_volume(image).axial(), *_identity(row), image)
+        own = _regions(listed_file(row, "labels", root), scan.volume) if row["labels"] else []
+        by = next((who for who in ("people", "model") if who in plain_name(row["labels_by"]).split()), "")
+        tumours = [(region, by) for region in own if region.label and names_a_lesion(region)]
+        _add_tumours(into, scan, tumours + [(region, "model") for region in _outlined(into, scan, TUMOURS)])
+        _add_structures(into, scan)
+        if aorta := [region.mask for region in own if region.label == "aorta"]:
+            _add_aorta(into, scan, np.any(aorta, 0))
+
+
+def _regions(path: Path, volume: Volume) -> list[Region]:
+    names = names_beside(path)
+    return [replace(r, label=names.get(r.number, "")) for r in regions_of(volume, read_labels(path, volume))]
+
+
+def _outlined(into: Collection, scan: Scan, part: str) -> list[Region]:
+    path = into.choices.outlines and into.choices.outlines / part / f"{scan.case}.nii.gz"
+    return _regions(path, scan.volume) if path and path.is_file() else []
+
+
+def _record(scan: Scan, kind: str, *, suffix: str = "", **fields: Any) -> Record:
+    return Record(scan.case + suffix, scan.patient, scan.split, kind, scan.image, **fields)
+
+
+def _add_tumours(into: Collection, scan: Scan, regions: list[tuple[Region, str]]) -> None:
+    """Add the scan and its tumours, which share one label map. Of two that overlap, the first is kept."""
+    labels, lesions = np.zeros(scan.volume.shape, np.uint8, order="F"), list[dict[str, Any]]()
+    for region, by in regions:
+        if region.number != DOUBTFUL or region.label:
+            for part, fields in into.parts(region, TUMOUR):
+                if labels[inside := part.mask].any():
+                    into.left_out["outlines of tumours that the catalogue labels itself"] += 1
+                    continue
+                if (value := len(lesions) + 1) == DOUBTFUL:
+                    raise InputError(f"case {scan.case} has more than {DOUBTFUL - 1} tumours")
+                labels[inside] = value
+                lesions.append({**fields, "mask_value": value, "site": site_of(region.label), "labelled_by": by})
+    for region, _ in regions:
+        labels[region.mask & (labels == 0)] = DOUBTFUL
+    mask = into.save("masks", labels, scan.volume.affine, stem=f"{scan.case}_{TUMOURS}") if regions else None
+    into.records.append(_record(scan, "scan", mask=mask))
+    into.records += [_record(scan, suffix=f"_tumour{n}", mask=mask, **fields) for n, fields in enumerate(lesions, 1)]
+
+
+def _add_structures(into: Collection, scan: Scan) -> None:
+    """Add the organs that were outlined, and of the others those that thresholds find."""
+    found = {name: (it.mask, it.slices, "") for name, it in label_anatomy(scan.volume).items() if it.slices}
+    structures: dict[str, tuple[np.ndarray, list[int] | None, str]] = dict(found)
+    for region in _outlined(into, scan, ORGANS):
+        if not region.label:
+            raise InputError(f"{ORGANS}/{scan.case}.json does not name the value {region.number}")
+        structures[plain_name(region.label)] = region.mask, labelled_slices(region, partial=False), "model"
+    for name, (inside, slices, by) in structures.items():
+        mask = into.save("masks", inside.view(np.uint8), scan.volume.affine, stem=f"{scan.case}_{name}")
+        into.records.append(_record(scan, "structure", name=name, mask=mask, slices=slices, labelled_by=by))
+
+
+def _add_aorta(into: Collection, scan: Scan, inside: np.ndarray) -> None:
+    parts = _round_stretches(Volume(inside, scan.volume.affine))
+    mask = into.save("masks", parts, scan.volume.affine, stem=f"{scan.case}_aorta_stretches")
+    into.records += [
+        _record(scan, "vessel", suffix=f"_aorta{value}", name="aorta", mask=mask, mask_value=value)
+        for value, (_, _, ks) in enumerate(ndimage.find_objects(parts), 1)
+        if (ks.stop - ks.start) * scan.volume.spacing_mm[2] >= MIN_VESSEL_LENGTH_MM
+    ]
 
 
 def _round_stretches(vessel: Volume) -> np.ndarray:

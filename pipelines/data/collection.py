@@ -39,6 +39,7 @@ class Choices:
         only: The names to keep. By default all.
         partial: Structures were drawn on some slices only, so an empty slice does not mean that they are absent.
         images: The folder under which the scans lie, if not beside the file that lists them.
+        outlines: The folder of outlines that were made for a catalogue.
     """
 
     kind: str = ""
@@ -46,6 +47,7 @@ class Choices:
     only: tuple[str, ...] = ()
     partial: bool = False
     images: Path | None = None
+    outlines: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,21 @@ def outline_through(long_ends: np.ndarray, short_ends: np.ndarray) -> np.ndarray
     arms = np.array([long_ends[0], short_ends[0], long_ends[1], short_ends[1], long_ends[0]]) - crossing
     turn = np.linspace(0, np.pi / 2, 16, endpoint=False)[:, None]
     return crossing + np.concatenate([a * np.cos(turn) + b * np.sin(turn) for a, b in pairwise(arms)])
+
+
+def filled(polygon: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Return the one-slice mask [i, j, 1] of a polygon of (i, j), which may pass the slice's edge."""
+    inside, (i, j) = fill_polygons([polygon], shape[:2])
+    padded = np.zeros((shape[0] + 2, shape[1] + 2, 1), np.uint8)
+    padded[i + 1 : i + 1 + inside.shape[1], j + 1 : j + 1 + inside.shape[0], 0] = inside.T
+    return padded[1:-1, 1:-1]
+
+
+def labelled_slices(region: Region, *, partial: bool) -> list[int] | None:
+    """A structure on one slice, or with gaps, was not drawn throughout: its other slices are unknown."""
+    drawn = np.flatnonzero(Volume(region.mask, region.volume.affine).axial().hu.any((0, 1)))
+    whole = len(drawn) > 1 and np.diff(drawn).max() == 1
+    return None if whole and not partial else drawn.tolist()
 
 
 class Collection:
@@ -152,15 +169,17 @@ class Collection:
             if region.clipped or region.crop.size == 1:
                 self.left_out["regions that are one point, or reach outside their scan"] += 1
             elif is_lesion:  # "Nodule 1" and "Nodule 2" are one kind of lesion.
-                yield from self._parts(region, " ".join(re.sub(r"\d+", "", name).split()) or "lesion")
+                yield from self.parts(region, " ".join(re.sub(r"\d+", "", name).split()) or "lesion")
             else:
                 structures[name].append(region)
         for name, (whole, *others) in structures.items():
             if others:
                 (whole,) = regions_of(whole.volume, np.any([r.mask for r in (whole, *others)], 0).view(np.uint8))
-            yield whole, {"kind": "structure", "name": name, "slices": self._labelled_slices(whole)}
+            slices = labelled_slices(whole, partial=self.choices.partial)
+            yield whole, {"kind": "structure", "name": name, "slices": slices}
 
-    def _parts(self, lesion: Region, name: str) -> Iterator[tuple[Region, dict[str, Any]]]:
+    def parts(self, lesion: Region, name: str) -> Iterator[tuple[Region, dict[str, Any]]]:
+        """Yield each connected part of a lesion with its record's fields, and count the specks."""
         for part in regions_of(lesion.volume, ndimage.label(lesion.crop, np.ones((3, 3, 3)))[0], corner=lesion.corner):
             size = measure_mask(part.crop, part.affine)
             if size.long_mm < MIN_LESION_MM:
@@ -168,12 +187,6 @@ class Collection:
                 continue
             axes = {"long_mm": round(size.long_mm, 2), "short_mm": round(size.short_mm, 2)}
             yield part, {"kind": "lesion", "name": name, "point_lps": part.point_lps.tolist(), **axes}
-
-    def _labelled_slices(self, region: Region) -> list[int] | None:
-        """A structure on one slice, or with gaps, was not drawn throughout: its other slices are unknown."""
-        filled = np.flatnonzero(Volume(region.mask, region.volume.affine).axial().hu.any((0, 1)))
-        whole = len(filled) > 1 and np.diff(filled).max() == 1
-        return None if whole and not self.choices.partial else filled.tolist()
 
     def add_calipers(self, scan: Scan, name: str, ends_lps: np.ndarray, sizes_mm: Iterable[float]) -> None:
         """Add a lesion from its calipers [1 or 2, 2, 3] and their lengths, the long axis first.
@@ -195,12 +208,10 @@ class Collection:
                 return
             k = round(volume.to_voxel(point_lps)[2])
             affine = volume.affine_from((0, 0, k))
-            inside, (i, j) = fill_polygons([outline_through(*voxels[..., :2])], volume.shape[:2])
-            if not inside.any():
+            drawn = filled(outline_through(*voxels[..., :2]), volume.shape)
+            if not drawn.any():
                 self.left_out[_SPECKS] += 1
                 return
-            drawn = np.zeros((*volume.shape[:2], 1), np.uint8)
-            drawn[i : i + inside.shape[1], j : j + inside.shape[0], 0] = inside.T
             scan = replace(scan, volume=Volume(volume.slices([k]), affine), image="")
             mask = self.save("masks", drawn, affine)
         axes = {key: round(mm, 2) for key, mm in zip(("long_mm", "short_mm"), sizes_mm, strict=False)}

@@ -7,16 +7,18 @@ from pathlib import Path
 
 from dicom_tools import InputError
 from medvlm_num.records import FILE_NAME, write_records
-from medvlm_num.text import read_table
-from pipelines.data.catalogue import add_lesion_catalogue, add_volume_catalogue
+from medvlm_num.text import Table, read_table
+from pipelines.data.catalogue import ORGANS, TUMOURS, add_lesion_catalogue, add_volume_catalogue
 from pipelines.data.collection import Choices, Collection, plain_name
 from pipelines.data.conversations import add_conversations
 from pipelines.data.deeplesion import add_deeplesion
 from pipelines.data.dicom import add_dicom
-from pipelines.data.masks import add_mask_folders, add_mask_table, folder_pairs
+from pipelines.data.key_slices import OUTLINES_FILE, add_key_slices
+from pipelines.data.masks import MASK_COLUMNS, add_mask_folders, add_mask_table, folder_pairs
 from pipelines.data.splits import with_calibration
 
-_TABLES = ("lesions.csv", "volumes.csv", "DL_info.csv")
+_TABLES = ("lesions.csv", "volumes.csv", "deeplesion_8bit.csv", "DL_info.csv")
+_OUTLINES = (OUTLINES_FILE, TUMOURS, ORGANS)
 
 
 def make_records(sources: Sequence[Path], folder: Path, choices: Choices | None = None) -> Collection:
@@ -33,6 +35,8 @@ def make_records(sources: Sequence[Path], folder: Path, choices: Choices | None 
     if not all(source.exists() for source in sources):
         raise InputError("a source does not exist")
     into = Collection(folder, choices or Choices())
+    if into.choices.outlines and not any((into.choices.outlines / name).exists() for name in _OUTLINES):
+        raise InputError(f"--outlines must be a folder that holds {' or '.join(_OUTLINES)}")
     for source in dict.fromkeys(source.absolute() for source in sources):
         _add(into, source)
     into.left_out = +into.left_out
@@ -57,10 +61,18 @@ def _add(into: Collection, source: Path) -> None:
     elif tables := [source / name for name in _TABLES if (source / name).is_file()]:
         for table in tables:
             _add(into, table)
+        # `medvlm batch` takes a list of the same name, which is no part of a catalogue.
+        if (path := source / "scans.csv").is_file() and _lists_scans(read_table(path, required=[], what=path.name)):
+            _add(into, path)
     elif folder_pairs(source):
         add_mask_folders(into, source)
     else:
         add_dicom(into, source)
+
+
+def _lists_scans(table: Table) -> bool:
+    unlabelled = "region" in table and not any(column in table for column in MASK_COLUMNS)
+    return "case" in table and ("labels_by" in table or unlabelled)
 
 
 def _add_table(into: Collection, path: Path, root: Path) -> None:
@@ -69,7 +81,9 @@ def _add_table(into: Collection, path: Path, root: Path) -> None:
         add_deeplesion(into, table, root)
     elif all(column in table for column in ("case", "i", "j", "k")):
         add_lesion_catalogue(into, table, root)
-    elif all(column in table for column in ("case", "labels_by")):
+    elif all(column in table for column in ("calipers", "box")):
+        add_key_slices(into, table, root)
+    elif _lists_scans(table):
         add_volume_catalogue(into, table, root)
     else:
         add_mask_table(into, table, root)

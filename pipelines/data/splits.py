@@ -1,9 +1,10 @@
-"""Split by patient. A patient's split depends on the patient alone, so adding data moves nobody."""
+"""Split by patient. Whether a patient is held out for evaluation depends on the patient alone, not on other data."""
 
 from __future__ import annotations
 
 import hashlib
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +13,8 @@ from medvlm_num.records import SPLITS, Record
 from medvlm_num.text import Row
 
 CALIBRATION_BELOW, VAL_FROM = 16, 80  # Of a patient's place from 0 to 99.
+# Each name with so many train lesions gives at least this share of them to calibration.
+MIN_LESIONS_TO_CALIBRATE, MIN_CALIBRATION_SHARE = 20, 1 / 8
 _SPELLINGS = {name: name for name in SPLITS} | {
     "training": "train",
     "valid": "val",
@@ -56,6 +59,17 @@ def with_calibration(records: Sequence[Record]) -> list[Record]:
             )
     stay = {record.patient for record in records if record.kind != "lesion" or record.split != "train"}
     held = {patient for patient in firsts.keys() - stay if _place(patient) < CALIBRATION_BELOW}
+    lesions: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for record in records:
+        if (record.kind, record.split) == ("lesion", "train"):
+            lesions[record.name][record.patient] += 1
+    for _, counts in sorted(lesions.items()):
+        if counts.total() >= MIN_LESIONS_TO_CALIBRATE:
+            for patient in sorted(counts.keys() - stay, key=lambda patient: (_place(patient), patient)):
+                enough = sum(counts[other] for other in held) >= MIN_CALIBRATION_SHARE * counts.total()
+                if enough or counts.keys() - held == {patient}:
+                    break
+                held.add(patient)
     if held == {patient for patient, first in firsts.items() if first.split == "train"}:
         return list(records)  # Nobody would be left to train on.
     return [replace(record, split="calibration") if record.patient in held else record for record in records]
