@@ -17,7 +17,7 @@ from medvlm_num.records import DOUBTFUL, Record
 from medvlm_num.text import Row, Table
 from medvlm_num.text.json_files import names_beside
 from pipelines.data.anatomy import label_anatomy
-from pipelines.data.collection import Collection, Scan, labelled_slices, plain_name, regions_of
+from pipelines.data.collection import Collection, Scan, plain_name, regions_of
 from pipelines.data.key_slices import in_full_hu
 from pipelines.data.masks import listed_file, read_labels
 from pipelines.data.sites import site_of
@@ -71,7 +71,7 @@ def add_volume_catalogue(into: Collection, table: Table, root: Path) -> None:
         own = _regions(listed_file(row, "labels", root), scan.volume) if row["labels"] else []
         by = next((who for who in ("people", "model") if who in plain_name(row["labels_by"]).split()), "")
         tumours = [(region, by) for region in own if region.label and names_a_lesion(region)]
-        _add_tumours(into, scan, tumours + [(region, "model") for region in _outlined(into, scan, TUMOURS)])
+        _add_tumours(into, scan, tumours + [(region, "model") for region in _outlined(into, scan)])
         _add_structures(into, scan)
         if aorta := [region.mask for region in own if region.label == "aorta"]:
             _add_aorta(into, scan, np.any(aorta, 0))
@@ -82,8 +82,8 @@ def _regions(path: Path, volume: Volume) -> list[Region]:
     return [replace(r, label=names.get(r.number, "")) for r in regions_of(volume, read_labels(path, volume))]
 
 
-def _outlined(into: Collection, scan: Scan, part: str) -> list[Region]:
-    path = into.choices.outlines and into.choices.outlines / part / f"{scan.case}.nii.gz"
+def _outlined(into: Collection, scan: Scan) -> list[Region]:
+    path = into.choices.outlines and into.choices.outlines / TUMOURS / f"{scan.case}.nii.gz"
     return _regions(path, scan.volume) if path and path.is_file() else []
 
 
@@ -112,16 +112,11 @@ def _add_tumours(into: Collection, scan: Scan, regions: list[tuple[Region, str]]
 
 
 def _add_structures(into: Collection, scan: Scan) -> None:
-    """Add the organs that were outlined, and of the others those that thresholds find."""
-    found = {name: (it.mask, it.slices, "") for name, it in label_anatomy(scan.volume).items() if it.slices}
-    structures: dict[str, tuple[np.ndarray, list[int] | None, str]] = dict(found)
-    for region in _outlined(into, scan, ORGANS):
-        if not region.label:
-            raise InputError(f"{ORGANS}/{scan.case}.json does not name the value {region.number}")
-        structures[plain_name(region.label)] = region.mask, labelled_slices(region, partial=False), "model"
-    for name, (inside, slices, by) in structures.items():
-        mask = into.save("masks", inside.view(np.uint8), scan.volume.affine, stem=f"{scan.case}_{name}")
-        into.records.append(_record(scan, "structure", name=name, mask=mask, slices=slices, labelled_by=by))
+    """Add the structures that thresholds find."""
+    for name, labelled in label_anatomy(scan.volume).items():
+        if labelled.slices:
+            mask = into.save("masks", labelled.mask.view(np.uint8), scan.volume.affine, stem=f"{scan.case}_{name}")
+            into.records.append(_record(scan, "structure", name=name, mask=mask, slices=labelled.slices))
 
 
 def _add_aorta(into: Collection, scan: Scan, inside: np.ndarray) -> None:

@@ -92,13 +92,6 @@ def filled(polygon: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return padded[1:-1, 1:-1]
 
 
-def labelled_slices(region: Region, *, partial: bool) -> list[int] | None:
-    """A structure on one slice, or with gaps, was not drawn throughout: its other slices are unknown."""
-    drawn = np.flatnonzero(Volume(region.mask, region.volume.affine).axial().hu.any((0, 1)))
-    whole = len(drawn) > 1 and np.diff(drawn).max() == 1
-    return None if whole and not partial else drawn.tolist()
-
-
 class Collection:
     """Gathers records, writes the files that they need into `folder`, and counts what was left out and why."""
 
@@ -175,8 +168,7 @@ class Collection:
         for name, (whole, *others) in structures.items():
             if others:
                 (whole,) = regions_of(whole.volume, np.any([r.mask for r in (whole, *others)], 0).view(np.uint8))
-            slices = labelled_slices(whole, partial=self.choices.partial)
-            yield whole, {"kind": "structure", "name": name, "slices": slices}
+            yield whole, {"kind": "structure", "name": name, "slices": self._labelled_slices(whole)}
 
     def parts(self, lesion: Region, name: str) -> Iterator[tuple[Region, dict[str, Any]]]:
         """Yield each connected part of a lesion with its record's fields, and count the specks."""
@@ -187,6 +179,12 @@ class Collection:
                 continue
             axes = {"long_mm": round(size.long_mm, 2), "short_mm": round(size.short_mm, 2)}
             yield part, {"kind": "lesion", "name": name, "point_lps": part.point_lps.tolist(), **axes}
+
+    def _labelled_slices(self, region: Region) -> list[int] | None:
+        """A structure on one slice, or with gaps, was not drawn throughout: its other slices are unknown."""
+        drawn = np.flatnonzero(Volume(region.mask, region.volume.affine).axial().hu.any((0, 1)))
+        whole = len(drawn) > 1 and np.diff(drawn).max() == 1
+        return None if whole and not self.choices.partial else drawn.tolist()
 
     def add_calipers(self, scan: Scan, name: str, ends_lps: np.ndarray, sizes_mm: Iterable[float]) -> None:
         """Add a lesion from its calipers [1 or 2, 2, 3] and their lengths, the long axis first.

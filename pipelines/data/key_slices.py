@@ -122,7 +122,7 @@ def add_key_slices(into: Collection, table: Table, root: Path) -> None:
         mask = filled(polygon, scan.volume.shape)
         if not (region := next(regions_of(scan.volume, mask), None)):
             raise row.error("box", "it holds no pixel of the picture")
-        tags = [tag for tag in map(str.strip, row["tags"].split(";")) if tag]
+        tags = [" ".join(tag.split()) for tag in row["tags"].split(";") if tag.strip()]
         record = Record(
             f"deeplesion_{case}",
             scan.patient,

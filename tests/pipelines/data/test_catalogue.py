@@ -27,7 +27,7 @@ def cell(*numbers):
 
 CALIPERS, BOX = cell(39.5, 14.5, 59.5, 14.5, 49.5, 9.5, 49.5, 19.5), cell(39.5, 9.5, 59.5, 19.5)
 ROWS = (
-    f"a.webp,7,val,0.5,5,10,5,{CALIPERS},{BOX},abdomen; paraaortic; lymph node\n"
+    f"a.webp,7,val,0.5,5,10,5,{CALIPERS},{BOX},abdomen; paraaortic; lymph\xa0node\n"
     f"a.webp,7,val,0.5,5,,,,{cell(5, 30, 15, 40)},"
 )
 
@@ -39,7 +39,7 @@ def ct(tmp_path):
     (tmp_path / "ct/deeplesion_8bit").mkdir(parents=True)
     (tmp_path / "outlines").mkdir()
     cv2.imwrite(str(tmp_path / "ct/deeplesion_8bit/a.webp"), picture, [cv2.IMWRITE_WEBP_QUALITY, 101])
-    (tmp_path / "ct/deeplesion_8bit.csv").write_text(f"{HEADER}\n{ROWS}\n")
+    (tmp_path / "ct/deeplesion_8bit.csv").write_text(f"{HEADER}\n{ROWS}\n", "utf-8")
     return tmp_path / "ct"
 
 
@@ -88,7 +88,7 @@ def test_outlines_that_do_not_belong_are_refused(ct, tmp_path):
     ],
 )
 def test_a_bad_key_slice_row_names_its_column(ct, old, new, column):
-    (ct / "deeplesion_8bit.csv").write_text(f"{HEADER}\n{ROWS.replace(old, new)}\n")
+    (ct / "deeplesion_8bit.csv").write_text(f"{HEADER}\n{ROWS.replace(old, new)}\n", "utf-8")
     with pytest.raises(InputError, match=f"column {column}"):
         made(ct)
 
@@ -102,23 +102,22 @@ def test_deeplesion_in_full_hu_validates_with_its_patients_key_slices(ct):
     assert (full.name, full.split, full.site) == ("DeepLesion in full HU", "val", "liver")
 
 
-def test_whole_scans_bring_their_tumours_doubts_and_organs(tmp_path):
+def test_whole_scans_bring_their_tumours_and_doubts(tmp_path):
     ct, outlines = tmp_path / "ct", tmp_path / "outlines"
-    own, drawn, organs = (np.zeros(SCAN.shape, np.uint8) for _ in range(3))
-    own[2:12, 3:8, 1:3] = own[25:31, 20:26, 4] = organs[10:30, 2:28, 1:4] = 1
+    own, drawn = np.zeros((2, *SCAN.shape), np.uint8)
+    own[2:12, 3:8, 1:3] = own[25:31, 20:26, 4] = 1
     drawn[15:22, 5:25, 1:4], drawn[:14, :12, :4], drawn[26:34, 20:26, 4] = 1, DOUBTFUL, 2
     save(ct / "scan.nii", SCAN.hu)
     for stem, labels, names in [
         (ct / "own", own, '{"1": "lymph node"}'),
         (outlines / "tumours/a", drawn, '{"1": "liver", "2": "lung"}'),
-        (outlines / "organs/b", organs, '{"1": "liver"}'),
     ]:
         save(stem.with_suffix(".nii.gz"), labels)
         stem.with_suffix(".json").write_text(names)
     (ct / "volumes.csv").write_text("case,split,image,labels,labels_by\na,train,scan.nii,own.nii.gz,people (two)\n")
     (ct / "scans.csv").write_text("case,patient,split,region,image\nb,p,val,abdomen,scan.nii\n")
 
-    (a, *tumours, b, liver), left_out = made(ct, outlines=outlines)
+    (a, *tumours, b), left_out = made(ct, outlines=outlines)
     assert [(t.name, t.site, t.labelled_by, mask_of(t).sum()) for t in tumours] == [
         ("tumour", "lymph node", "people", 100),
         ("tumour", "lymph node", "people", 36),
@@ -128,7 +127,6 @@ def test_whole_scans_bring_their_tumours_doubts_and_organs(tmp_path):
     np.testing.assert_array_equal(mask_of(a), Volume(own | drawn, SCAN.affine).axial().hu > 0)
     assert (np.asarray(nib.load(a.mask).dataobj) == DOUBTFUL).sum() == 14 * 12 * 4 - 100 + 18
     assert (b.kind, b.patient, b.split, b.mask) == ("scan", "p", "val", None)
-    assert (liver.kind, liver.name, liver.slices, mask_of(liver).sum()) == ("structure", "liver", None, organs.sum())
 
     (ct / "scans.csv").write_text("image,x,y,z\nscan.nii,1,2,3\n")  # A list for `medvlm batch`.
     assert [record.kind for record in made(ct)[0]] == ["scan", "lesion", "lesion"]
