@@ -23,6 +23,7 @@ def main() -> None:
         "grounding": [args.reference_data / "ct/volumes.csv", "--only", "speed"],
         "training": [args.reference_data / "ct"],
         "overheads": [],
+        "rned": [],
         "gpu": [],
     }
     for name, words in parts.items():

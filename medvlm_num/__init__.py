@@ -6,13 +6,21 @@ from typing import TYPE_CHECKING, Any
 from medvlm_num.collector import collector_paused
 
 if TYPE_CHECKING:
+    from medvlm_num.rned import apply_rned, load_rned
+    from medvlm_num.stock_modix import apply_modix
     from medvlm_num.tasks.measuring import Measurer
     from medvlm_num.text import find_measurements
 
-__all__ = ["Measurer", "find_measurements"]
+__all__ = ["Measurer", "apply_modix", "apply_rned", "find_measurements", "load_rned"]
 
 # Loaded on first use, so that reading text or finding a bundle does not import torch.
-_HOMES = {"Measurer": "medvlm_num.tasks.measuring", "find_measurements": "medvlm_num.text"}
+_HOMES = {
+    "Measurer": "medvlm_num.tasks.measuring",
+    "find_measurements": "medvlm_num.text",
+    "apply_modix": "medvlm_num.stock_modix",
+    "apply_rned": "medvlm_num.rned",
+    "load_rned": "medvlm_num.rned",
+}
 
 
 @collector_paused()

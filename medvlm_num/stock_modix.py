@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
@@ -23,7 +24,7 @@ def apply_modix(model: Any, *, step_mm: float | Sequence[float] = 1.0, **setting
     The result is also a context manager that does so.
 
     Args:
-        model: A transformers model of one of the backbones' families, or a peft model round one.
+        model: A transformers model of one of the backbones' families, or a peft model or `apply_rned` round one.
         step_mm: The distance from each image to the next: one number, or one for each. It needs `reference_mm`.
         **settings: Those of `ModixSettings`: `entropy`, `alpha`, `min_stride`, `max_stride` and `reference_mm`.
     """
@@ -31,11 +32,25 @@ def apply_modix(model: Any, *, step_mm: float | Sequence[float] = 1.0, **setting
     return AppliedModix(stock, ModixSettings(**settings), step_mm)
 
 
+@contextmanager
+def answers_at(model: Any, labels: Tensor) -> Iterator[None]:
+    """Tell MODIX, if it is applied to a stock model, where the answers are in a call that is given no `labels`."""
+    applied = getattr(model, "_modix", None)
+    if applied:
+        applied.labels = labels
+    try:
+        yield
+    finally:
+        if applied:
+            applied.labels = None
+
+
 class AppliedModix:
     """The hooks on one model. Like `generate` itself, they serve one thread at a time.
 
     Attributes:
         step_mm: As given to `apply_modix`. It may be changed between calls.
+        labels: Those of the call in progress.
     """
 
     def __init__(self, model: Any, settings: ModixSettings, step_mm: float | Sequence[float]) -> None:
@@ -47,7 +62,7 @@ class AppliedModix:
             raise InputError("step_mm needs reference_mm, the distance between slices that gets the plain stride")
         self.model, self.settings, self.step_mm = model, settings, step_mm
         self._ids: Tensor | None = None
-        self._labels: Tensor | None = None
+        self.labels: Tensor | None = None
         self._strides: Strides | None = None
         self._shift = torch.zeros(())
         self._generating = self._prompt_seen = False
@@ -93,12 +108,12 @@ class AppliedModix:
         self.remove()
 
     def _note_tokens(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._ids, self._labels = args[0] if args else kwargs.get("input_ids"), kwargs.get("labels")
+        self._ids, self.labels = args[0] if args else kwargs.get("input_ids"), kwargs.get("labels", self.labels)
         if self._ids is None:
             raise InputError("MODIX needs input_ids, to tell the images' tokens from the text's")
 
     def _forget_tokens(self, *call: Any) -> None:
-        self._ids = self._labels = None
+        self._ids = self.labels = None
 
     def _place(self, decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any] | None:
         if (ids := self._ids) is None:
@@ -134,6 +149,9 @@ class AppliedModix:
     def _measure(self, ids: Tensor, embeddings: Tensor, mask: Tensor) -> Strides:
         is_image = self._is_image(ids)
         count = (is_image & ~functional.pad(is_image, (1, -1))).cumsum(1)
+        if (config := self.model.config).model_type == "llava":  # Nothing need stand between its images.
+            tokens = (config.vision_config.image_size // config.vision_config.patch_size) ** 2
+            count = (is_image.cumsum(1) + tokens - 1) // tokens
         self._images: list[int] = count[:, -1].tolist()
         most = max(1, *self._images)
         step_mm = torch.tensor(self.step_mm, dtype=torch.float32).to(ids.device, non_blocking=True)
@@ -141,7 +159,7 @@ class AppliedModix:
             raise InputError(
                 f"step_mm has {step_mm.numel()} entries for {most} images or tiles: turn image splitting off"
             )
-        if self._labels is not None and (masked := mask & (self._labels == -100)).any():
+        if self.labels is not None and (masked := mask & (self.labels == -100)).any():
             # The prompt ends at the first labelled token after the images: generation never sees the answer.
             mask = mask & ((mask & ~masked & (count == count[:, -1:]) & ~is_image).cumsum(1) == 0)
         slice_index = torch.where(is_image, count - 1, -1)

@@ -14,30 +14,20 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import (
-    AutoConfig,
-    AutoModelForImageTextToText,
-    AutoTokenizer,
-    Cache,
-    DynamicCache,
-    ImageProcessingMixin,
-    ProcessorMixin,
-)
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoTokenizer, Cache, DynamicCache
 from transformers.utils import cached_file
 
 from dicom_tools import InputError
 from medvlm_num.backbones.base import CACHE_ARGUMENT, Backbone, Embedded, with_slices
-from medvlm_num.backbones.chat import Chat
-from medvlm_num.backbones.families import FAMILIES
+from medvlm_num.backbones.families import FAMILIES, processor_settings
+from medvlm_num.codecs.rows import NumberRows
 from medvlm_num.prompt import Prompt
 
 DTYPES = ("float32", "bfloat16", "auto")
 
 
-class PretrainedBackbone(Backbone):
+class PretrainedBackbone(Backbone, NumberRows):
     """A stock model, frozen but for its projector and the two rows of `[NUM]`.
-
-    Those rows lie beside the embedding table and the head, so neither is resized, tied or not.
 
     Args:
         source: A hub name or a folder.
@@ -71,11 +61,10 @@ class PretrainedBackbone(Backbone):
             revision = Path(str(cached_file(source, "config.json", revision=revision))).parent.name
         self.origin = {"source": source, "revision": revision}
         self.family = family = FAMILIES[config.model_type](self.stock.model)
+        family.cut()
         self.projector = nn.ModuleList(family.projectors).float().requires_grad_()
         self.image_px = image_px or family.native_px
-        self.side, rest = divmod(self.image_px, family.token_px)
-        if rest or self.side < 1:
-            raise InputError(f"image_px must be a multiple of {family.token_px} for {source}, got {self.image_px}")
+        self.side = family.side(self.image_px)
         if vision_layers is not None:
             if not family.fewest_layers <= vision_layers <= len(family.layers):
                 allowed = f"{family.fewest_layers} to {len(family.layers)}"
@@ -88,15 +77,9 @@ class PretrainedBackbone(Backbone):
         self.pixel_gain = nn.Buffer(0.5 / std, persistent=False)
         self.pixel_shift = nn.Buffer((0.5 - mean) / std, persistent=False)
 
-        table, head = self.stock.get_input_embeddings().weight, self.stock.lm_head.weight
-        (self.num_id, self.width), self.image_id = table.shape, config.image_token_id
-        # RNE needs energy in every pair. The head's mean row never wins, so an untrained model answers as stock.
-        anchor = torch.randn(self.width, generator=torch.Generator().manual_seed(0))
-        self.num_in = nn.Parameter(anchor * table[:4096].float().std())
-        self.num_out = nn.Parameter(head.mean(0).float())
-        placeholder = tokenizer.convert_ids_to_tokens(self.image_id)
-        image = family.before + placeholder * self.side**2 + family.after
-        self.chat = Chat(tokenizer, template, placeholder, image, self.num_id)
+        self.add_rows(self.stock)
+        self.width, self.image_id = len(self.num_in), config.image_token_id
+        self.chat = family.chat(tokenizer, template, self.image_px, self.num_id)
         self.end_id = self.chat.end_id
         self.features: dict[bytes, Tensor] = {}
         self.cache_gb = 0.0
@@ -202,8 +185,7 @@ class PretrainedBackbone(Backbone):
             ).last_hidden_state
 
     def logits(self, hidden: Tensor) -> Tensor:
-        number = (hidden * self.num_out).sum(-1, keepdim=True)
-        return torch.cat([self.stock.lm_head(hidden).float(), number], -1)
+        return self.with_number_logit(self.stock.lm_head(hidden), hidden)
 
 
 def _load(source: str, revision: str | None, dtype: str) -> tuple[Any, Any, str | None, dict[str, Any]]:
@@ -218,9 +200,7 @@ def _load(source: str, revision: str | None, dtype: str) -> tuple[Any, Any, str 
         if missing := loaded["missing_keys"]:  # transformers would fill them with random numbers.
             raise InputError(f"{source} lacks weights, such as {min(missing)}")
         tokenizer = AutoTokenizer.from_pretrained(source, **options)
-        # The processors themselves need torchvision, so only their settings are read.
-        template = ProcessorMixin.get_processor_dict(source, revision=revision)[0].get("chat_template")
-        processing = ImageProcessingMixin.get_image_processor_dict(source, revision=revision)[0]
+        template, processing = processor_settings(source, revision)
     except InputError:
         raise
     except (OSError, ValueError, SafetensorError) as error:

@@ -14,7 +14,7 @@ COARSE_STEP = 1.0  # No frequency exceeds one radian per unit, so no peak hides 
 REFINED_CANDIDATES = 512
 # Without a gain, a score is this times the cosine of state and candidate, times the square root of the width. An
 # untrained model's scores then scatter alike, whatever its width and the length of its hidden states.
-SCATTER = 2.0
+SCATTER = 16.0
 
 
 class VectorCodec(Codec):

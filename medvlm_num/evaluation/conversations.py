@@ -20,7 +20,7 @@ from medvlm_num.records import Record
 from medvlm_num.tasks.measuring import Measurer
 from medvlm_num.tasks.measuring.conversation import stated_sizes
 from medvlm_num.tasks.measuring.free_text import plain_answer
-from medvlm_num.text import find_measurements, write_table
+from medvlm_num.text import find_measurements, join_numbers, split_numbers, write_table
 
 FORMAT = 1
 SCORES_FILE, ANSWERS_FILE = "conversations.json", "conversations.csv"
@@ -95,7 +95,14 @@ def score_exchanges(exchanges: Sequence[Exchange]) -> dict[str, Any]:
             figures = agreement(values, values, values, truths, Resamples(patients))
             wanted = ("mae", "r2", "success_rate") if name in _UNITS else ("success_rate",)
             scores[name] |= {figure: _estimate(figures[figure]) for figure in wanted}
-    return scores | {"text": text_scores([e.answer for e in exchanges], [e.reference for e in exchanges])}
+    answers, references = [_in_mm(e.answer) for e in exchanges], [_in_mm(e.reference) for e in exchanges]
+    return scores | {"text": text_scores(answers, references)}
+
+
+def _in_mm(text: str) -> str:
+    """Spell sizes as a tuned model does, so that "12 mm" for "1.2 cm" costs no text score."""
+    template, values = split_numbers(text)
+    return join_numbers(template, [float(value) for value in values])
 
 
 def _estimate(draws: np.ndarray) -> dict[str, float | None] | None:

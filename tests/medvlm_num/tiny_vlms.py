@@ -17,7 +17,7 @@ from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt
 from medvlm_num.settings import Settings
 
-FAMILIES = ("smolvlm", "idefics3", "qwen2_5_vl", "qwen3_vl", "internvl", "lfm2_vl")
+FAMILIES = ("smolvlm", "idefics3", "qwen2_5_vl", "qwen3_vl", "internvl", "lfm2_vl", "llava")
 PX, TOKENS = 24, 9
 MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.3, 0.25]
 CONTROL = [
@@ -31,9 +31,8 @@ _TEMPLATE = (
 )
 _IDEFICS = "<fake_token_around_image><global-img>{}<fake_token_around_image>"
 _QWEN = "<|vision_start|>{}<|vision_end|>"
-_FRAMES = dict(
-    zip(FAMILIES, [_IDEFICS] * 2 + [_QWEN] * 2 + ["<img>{}</img>", "<|image_start|>{}<|image_end|>"], strict=True)
-)
+_FRAMES = {"smolvlm": _IDEFICS, "idefics3": _IDEFICS, "qwen2_5_vl": _QWEN, "qwen3_vl": _QWEN, "llava": "{}"}
+_FRAMES |= {"internvl": "<img>{}</img>", "lfm2_vl": "<|image_start|>{}<|image_end|>"}
 _WORDS = ["measure", "the", "lesion", "at", "in", "field", "size", "box", "how", "wide", "is", "it", "?", "mm"]
 
 
@@ -57,6 +56,10 @@ def _config(family):
     elif family == "internvl":
         vision |= {"image_size": [PX, PX], "patch_size": [4, 4], "hidden_dropout_prob": 0.1}
         text |= {"model_type": "qwen2"}
+    elif family == "llava":  # Its projector reads the last layer but one.
+        vision |= {"model_type": "clip_vision_model", "image_size": PX, "patch_size": 8, "num_hidden_layers": 3}
+        text |= {"model_type": "llama"}
+        common = {"image_token_index": 3}
     elif family == "lfm2_vl":
         vision |= {"model_type": "siglip2_vision_model", "num_patches": 16, "vision_use_head": False}
         text |= {"model_type": "lfm2", "num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"]}
@@ -140,7 +143,7 @@ def stock_inputs(family, prompts):
         inputs["mm_token_type_ids"] = (inputs["input_ids"] == 3).long()
         return inputs | dict(hf.Qwen2VLImageProcessorPil(patch_size=4, **plain)(flat, return_tensors="pt"))
     pixels = hf.GotOcr2ImageProcessorPil(**plain)(flat, return_tensors="pt")["pixel_values"]
-    if family == "internvl":
+    if family in ("internvl", "llava"):
         return inputs | {"pixel_values": pixels}
     # LFM2-VL's processor needs torchvision. It lists patches by row, with channels last, and pads the list.
     corners = [(y, x) for y in range(0, PX, 4) for x in range(0, PX, 4)]

@@ -83,7 +83,7 @@ def test_an_adapter_with_a_tensor_missing_is_refused(lost, tmp_path):
         load_model(tmp_path)
 
 
-@pytest.mark.parametrize("family", ["smolvlm", "qwen2_5_vl", "internvl", "lfm2_vl"])
+@pytest.mark.parametrize("family", ["smolvlm", "qwen2_5_vl", "internvl", "lfm2_vl", "llava"])
 def test_a_shortened_tower_runs_fewer_layers_at_another_size(family):
     model, ran = tiny.build(family, options={"vision_layers": 1, "image_px": 16}), []
     for layer in model.backbone.family.layers:
