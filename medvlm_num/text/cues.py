@@ -29,6 +29,7 @@ class Cue(IntEnum):
     DOSE = auto()
     DISTANCE = auto()
     DIFFERENCE = auto()
+    SUM = auto()
     NEGATED = auto()
     CONDITION = auto()  # "if it exceeds 8 mm"
     RULE = auto()  # "nodules under 6 mm need no follow-up": a condition, if the size is a bound or a range
@@ -56,7 +57,7 @@ _CHANGE_WORDS = (
 _CHANGED = rf"\b(?:{_CHANGE_WORDS.replace(' ', '|')})\b"
 _SETTING_WORDS = (
     "slice slices section sections collimation reconstruction reconstructions intervals increments cuts images "
-    "reformats reformations mip mips slab voxel voxels pixel pixels isotropic fov"
+    "reformats reformations mip mips slab voxel voxels pixel pixels isotropic fov detector detectors"
 )
 _DRUG_WORDS = (
     "contrast omnipaque isovue optiray visipaque ultravist iohexol iopamidol iopromide iodixanol iomeron gadolinium "
@@ -86,16 +87,20 @@ _RULES_BEFORE = (
         r"(?:[^,;]{0,30},)?[^,;]{0,50}\b(?:measured|was|were)"
         rf"|(?<!to the )(?<!with the )\b(?:prior|previous|earlier|baseline) {_STUDY}[^,;]{{0,24}}"
         r" (?:(?:showed|demonstrated|revealed)(?:(?! now)[^,;]){0,50}?|measured)"
+        r"|\b(?:prior|previous|earlier|baseline)\b[^,;]{0,40}, (?:it|this|they) (?:measured|was|were)"
         r"|\b(?:when|where|which time) (?:it|this|they) (?:measured|was|were)"
         rf"|\bhad been|\bhad measured|\bused to (?:be|measure)){_ROUGHLY}",
     ),
     (
         Cue.EARLIER,
         "showed demonstrated revealed described reported measured",
-        rf"(?<!to )(?<!with )(?<!to the )(?<!with the )\b(?:{_STUDY}(?: \w+)? (?:of |from |dated |on |in )?{_DATE}"
+        r"(?<!to )(?<!with )(?<!to the )(?<!with the )(?<!today.s )(?<!current )(?<!this )"
+        rf"\b(?:{_STUDY}(?: \w+)? (?:of |from |dated |on |in )?{_DATE}"
         rf"|outside {_STUDY})[^,;]{{0,16}} (?:showed|demonstrated|revealed|described|reported"
         rf"|measured)\b[^,;]{{0,50}}$",
     ),
+    (Cue.EARLIER, "measured was were", rf"^(?:on|in) {_DATE}[^;]{{0,50}} (?:measured|was|were){_ROUGHLY}"),
+    (Cue.EARLIER, "prior previous baseline", rf"^(?:prior|previous|baseline) {_STUDY}[^:a-z]{{0,16}}:(?!.* now )"),
     (Cue.EARLIER, "up down", rf"\b(?:up|down) from{_ROUGHLY}"),
     (
         Cue.COMPARED,
@@ -124,9 +129,9 @@ _RULES_BEFORE = (
     (
         Cue.NO_FINDING,
         "slice section collimation view fov dfov sfov voxel pixel resolution resolutions bar bars uncertainty window "
-        "ww wl loss output increment feed",
+        "ww wl loss output increment feed interval",
         r"\b(?:(?:slice|section) (?:thickness|width|spacing|interval|gap)|collimation|field of view|[ds]?fov"
-        r"|increment|table feed"
+        r"|increment|table feed|^interval(?=:)"
         r"|(?:voxel|pixel) size|(?:image|spatial|plane) resolutions?|scale bars?|bar(?= ?[=:])"
         r"|window (?:width|level|cent\w+)|w[wl]|uncertainty|blood loss|urine output)"
         rf"(?: of| was| is)?{_ROUGHLY}",
@@ -150,10 +155,11 @@ _RULES_BEFORE = (
     ),
     (
         Cue.CONDITION,
-        "if unless should when once whether threshold cutoff cut criterion criteria",
-        r"(?:\b(?:if|unless|whether|should (?:it|this|they|the|any))\b(?! (?:any|anything|present)\b ?\))"
+        "if unless case should when once considered recommended indicated threshold cutoff cut criterion criteria",
+        r"(?:(?<!unclear )(?<!uncertain )\b(?:if|unless|in case of|should (?:it|this|they|the|any))\b"
         r"|\b(?:when|once)\b[^,;]{0,40}\b(?:reach|exceed|grow)(?:e?s)?\b)(?:[^,;.()]"
         r"|\.(?! )){0,80}(?<!\bthe)(?<!\bthis)$"
+        r"|\b(?:considered|recommended|indicated) (?:at|above|from)$"
         rf"|\b(?:threshold|cut-? ?off|criterion|criteria(?= of))(?: for(?: [a-z-]+){{1,3}}?)?(?: of"
         rf"| is)?[ (≥≤]*{_ROUGHLY}",
     ),
@@ -165,6 +171,7 @@ _RULES_BEFORE = (
     ),
     (Cue.RULE, "for", r"^for (?!example|instance|the\b|this\b)[^,;]{0,60}$"),
     (Cue.DOSE, _DRUG_WORDS + " mg mgi g", rf"(?:{_DRUG}[^;]{{0,24}}|gi? ?/)$"),
+    (Cue.SUM, "sum sld sod", r"\b(?:sum|sld|sod)\b[^;]{0,60}$"),
     (Cue.DISTANCE, "distance depth margin", rf"\b(?:distance|at a depth) of{_ROUGHLY}"),
     (Cue.NEGATED, "no", r"\bno\b(?:(?!\b(?:and|but|with|change|growth|increase|longer|except|other than)\b)[^,;:(])*$"),
 )
@@ -191,7 +198,7 @@ _RULES_AFTER = (
         Cue.NO_FINDING,
         _SETTING_WORDS + " view bar",
         r"^[ -]*(?:(?:thick|thin|axial|coronal|sagittal|contiguous|helical|transverse|reconstructed|reformatted|ct|hrct"
-        r"|mr\w*|t[12]w?|mpr|(?:non-?|un)?(?:contrast|enhanced))[ ,-]+){0,4}"
+        r"|and|mr\w*|t[12]w?|mpr|(?:non-?|un)?(?:contrast|enhanced))[ ,-]+){0,6}"
         rf"(?:{_SETTING_WORDS.replace(' ', '|')}|field of view|scale bar)\b"
         r"(?![ :#]{0,3}\d| (?:no|numbers?|location)\b| thickness (?:of|was))",
     ),

@@ -14,6 +14,7 @@ from medvlm_num.text.markup import BULLET
 from medvlm_num.text.places import Place, place_of
 from medvlm_num.text.quantities import fold
 
+_MAX_ENTRY = 600  # Characters of an entry that are read for its place and kept as its sentence.
 _UNIT = re.compile(r"\b(?:[mc]m[23]?|ml|cc|hu)\b")
 _SIZE = re.compile(r"\d ?[mc]m\b", re.IGNORECASE)
 _ROW = re.compile(r"^[ \t]*+[^|\t\n]*+[|\t].*", re.MULTILINE)
@@ -138,7 +139,7 @@ def _cells(text: str, start: int, fields: Sequence[_Field], words: str) -> Itera
         for field, value in zip(fields, values, strict=True)
         if value and field.kind not in (Role.SIZE, Role.TRAIT) and not field.earlier
     ]
-    entry = Entry(start, words, place_of(", ".join(where)[: 2 * REACH]))
+    entry = Entry(start, words[:_MAX_ENTRY], place_of(", ".join(where)[:_MAX_ENTRY]))
     for field, value in zip(fields, values, strict=True):
         unit = _UNIT.search(fold(field.label)) if field.kind is Role.SIZE else None
         yield Cell(

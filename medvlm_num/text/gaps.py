@@ -27,18 +27,18 @@ _LINE_GOES_ON = (
 # A sentence that starts like this goes on about the same finding.
 _SAME_FINDING = (
     r"\s*(?i:it\b|now\b|today\b|currently\b|measur(?:es|ing)\b|previously\W*(?:it\b|this|meas|$)"
-    rf"|this (?:is|was|has|now|meas|prev)|(?:the|this) (?:{LESION}|largest|larger) (?:(?:now|currently"
-    r"|previously) )?meas"
+    r"|this (?:is|was|has|now|meas|prev)"
+    rf"|(?:the|this) (?:{LESION}|largest|larger) (?:(?:now|currently|previously) )?meas"
     rf"|(?:the|this) {LESION} is (?:best )?seen|\((?!\w\))"
-    r"|(?:(?:best )?seen?\b|(?:key )?(?:series|se|images?|ima?|slice)\W{1,2}\d[\d\W]*+(?:(?:of|series|images?"
-    r"|ima?)[\d\W]++)*"
-    r"(?<=[.\n]))(?<!:\s))"
+    r"|(?:best )?seen?\b|(?:key )?(?:series|se|images?|ima?|slice)[ #.]{1,2}\d"
+    r"(?:[^a-z.\n]|of|series|ima?(?:ges?)?){0,30}+[.\n])"
 )
 _STOP = re.compile(
     r"[.!?\n](?:(?<!\n)(?=\s++(?![a-z]))(?i:" + "".join(rf"(?<!\b{re.escape(w)}\.)" for w in _ABBREVIATIONS) + ")"
     r"|(?<=\n)(?:(?=\s*+•)|(?<![,(]\n)(?![ \t]*+(?:[a-z(]|(?:LOBE|IN|OF|WITH|WHICH|AND)\b(?! THE \w+ \w+,)))(?i:"
     + "".join(rf"(?<!\b{word}\n)" for word in _LINE_GOES_ON)
     + rf")))(?!{_SAME_FINDING})|\n(?=[ \t]*+(?:\(?\w\)|[a-z][a-z /]{{0,24}}:))|¶"
+    r"|\.(?<=[a-z)]{3}\.)(?=[A-Z][a-z])(?!It\b)"
 )
 _CLAUSE = re.compile(r"\([^()]*\)|([;.](?= )|\b(?:and|while|whereas|but|as well as)\b)|(,(?= )|\bwith\b|\(|\n)")
 _SPACE_AT_LINE_END = re.compile(r"(?<![ \t])([ \t]++)\n")
@@ -84,9 +84,12 @@ def quantities_in_context(text: str, known: Sequence[Quantity] = ()) -> Iterator
     check_length(text)
     found = find_quantities(fold(text))
     pending: Quantity | None = None
+    held: list[tuple[Quantity, Gap, Gap]] = []
     lead, done, skipping = read_gap("", True), 0, False
     for following in chain(heapq.merge(found, known) if known else found, [None]):
         end = following.start if following else len(text)
+        if end < done:  # A known quantity that was found as well.
+            continue
         between = text[done:end]
         if len(between) > 2 * REACH:
             between = f"{between[:REACH]}¶{between[-REACH:]}"
@@ -98,10 +101,20 @@ def quantities_in_context(text: str, known: Sequence[Quantity] = ()) -> Iterator
             if before or after:
                 dose = pending.unit == "mm3" and (Cue.DOSE in before or Cue.DOSE in after)
                 skipping = skipping or dose or Cue.NO_FINDING in before or Cue.NO_FINDING in after
-            if not skipping:
+            if skipping:
+                held.clear()
+            elif trail.text == "and" and lead.opening.endswith(
+                ("with", "using", "as", "into")
+            ):  # "1 mm and 5 mm slices"
+                held.append((pending, lead, trail))
+            else:
+                if held:
+                    yield from held
+                    held.clear()
                 yield pending, lead, trail
         if following:
             pending, lead, done = following, trail, following.end
+    yield from held
 
 
 # Where quantities crowd together the gaps are short, so they repeat.

@@ -40,7 +40,7 @@ EARLIER = re.compile(r"\b(?:prior|previous(?:ly)?|prev|baseline|earlier|nadir|la
 _MAX_WORDS_WITHOUT_COLON = 3
 _NAMES: dict[Section | Role, str] = {
     Section.TECHNIQUE: r"(?:(?:ct|scan|imaging|exam\w*) )?(?:techniques?|protocol|acquisition|parameters)(?: and \w+)?"
-    r"|technical \w+|procedure|(?:radiation )?dose|technik|t[eé]cnica",
+    r"|technical \w+|procedure|exam(?:ination)?|(?:radiation )?dose|technik|t[eé]cnica",
     Section.HISTORY: r"(?:(?:clinical|patient|relevant|medical|past) ){0,2}(?:history|hx"
     r"|indications?)(?:\W+(?:and )?\w+)?"
     r"|clinical(?: (?:information|info|details|data|question|statement|context|notes?))?|reason for \w+(?: \w+)?"
@@ -77,11 +77,11 @@ _DETAIL_WORDS = frozenset(
     "examples example for as follows including i ii iii iv v vi vii viii a b".split()
 )
 _LABEL = re.compile(
-    r"(?:^(?P<indent>[ \t#]{0,40}+(?:(?:•|\(?\d{1,2}[.)])[ \t]{0,8}+)?)|(?<=[.;:!?] ) {0,8}+"
+    r"(?:^(?P<indent>[ \t#]{0,40}+(?:(?:•|\(?\d{1,2}[.)])[ \t]{0,8}+)?)|(?<=[.;:!?] ) {0,8}+|(?<=[.:])(?=[A-Z])"
     r"|(?<= )(?=(?:FINDINGS|IMPRESSION|COMPARISON|TECHNIQUE|Findings|Impression) {0,4}:))"
     r"(?P<name>[^\W\d][\w'-]{0,30}+(?:(?:,? | ?[/&] ?)[^\W\d][\w'-]{0,30}+){0,7}+(?: ?#| #?\d{1,3}[a-zRL]?)?)"
     r"(?: ?\((?P<note>[^\W\d][\w ,/]{0,30})\))?"
-    r" {0,8}+(?:(?P<colon>:(?!(?<=\d:)\d))|(?P<dash>(?<= )[-–—](?= ))|$)",
+    r" {0,8}+(?:(?P<colon>:(?!(?<=\d:)\d))|(?P<dash>(?<= )[-–—](?= )|=)|$)",
     re.MULTILINE,
 )
 _LINE_ENDS = re.compile(r"[ \t]*+(?:\n|\Z)")
@@ -112,7 +112,7 @@ def find_labels(text: str) -> Iterator[Label]:
         kind = kind_of(name.lower())
         if not match["colon"]:
             short = name.count(" ") < _MAX_WORDS_WITHOUT_COLON
-            known = kind is Role.ORGAN or (isinstance(kind, Section) and short)
+            known = kind is Role.ORGAN or (isinstance(kind, Section) and short) or (kind in FIELDS and match["dash"])
             title = short and not match["dash"] and (name.isupper() or "#" in match[0] or name[-1].isdigit())
             if (
                 indent is None

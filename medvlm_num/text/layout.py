@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from medvlm_num.text.anatomy import NODE, WORD, site_and_side, sites_and_sides
 from medvlm_num.text.entries import Cell, table_cells, template_cells
+from medvlm_num.text.gaps import REACH
 from medvlm_num.text.labels import FIELDS, Label, Role, Section, find_labels
 from medvlm_num.text.quantities import fold, quantity_in
 
@@ -25,6 +26,13 @@ _GOES_WITH = {
     "aorta": {"vessel"},
 }
 _SEVERAL = re.compile(r"[,/&]|\b(?:and|or)\b")
+_REFERENCE_LINE = re.compile(
+    r"(?im)^[ \t]{0,40}+(?:(?:series|se|images?|ima?|slice)[ #.]{0,3}\d[\d ,/:-]{0,12}+){1,2}[ \t]*+\n(?=[ \t]*+\S)"
+)
+_SERIES_FOR_ALL = re.compile(
+    r"(?i)(?=[ias])\b(?:(?:image (?:numbers|references)|all images) (?:[a-z]+ ){1,4}series (?P<all>\d{1,5})\b"
+    r"|series (?P<list>\d{1,5})\)?:[ \t]*+\n)"
+)
 _BLANK_LINE = re.compile(r"\n[ \t]*+\n")
 _LINE_END = re.compile(r"\n(?![ \t]*+[a-z])")
 _FIRST_SENTENCE = re.compile(r"\s*+.*?(?:[.!?](?=\s++(?![a-z]))|\n(?![ \t]*+[a-z])|\Z)", re.DOTALL)
@@ -48,6 +56,7 @@ class Layout:
     Attributes:
         body: The text, in which each name of a section or an organ gives way to a sentence's end.
         entries: The cells of its templates and tables, in order.
+        series: Where a series is named for the images that follow, and where that ends.
         bare_numbers: The quantities whose unit stands in a cell's label.
     """
 
@@ -61,7 +70,8 @@ class Layout:
             if label.kind is Role.ORGAN or isinstance(label.kind, Section):
                 pieces += [text[done : label.start], "¶".rjust(label.end - label.start)]
                 done = label.end
-        self.body = "".join([*pieces, text[done:]])
+        self.body = _joined_to_references("".join([*pieces, text[done:]]))
+        self.series = list(_series(text))
         cells = [cell for cell in self.entries if cell.unit]
         folded = fold(text) if cells else ""
         found = (quantity_in(folded, cell.start, cell.end, cell.unit) for cell in cells)
@@ -72,6 +82,11 @@ class Layout:
         section = self._sections[bisect_right(self._sections, position, key=_start) - 1][1]
         return section, self._headings[bisect_right(self._headings, position, key=_start) - 1][1]
 
+    def series_at(self, position: int) -> int | None:
+        """Return the series that was named once for all the images at a place."""
+        index = bisect_right(self.series, position, key=_start)
+        return self.series[index - 1][1] if index else None
+
     def cell_at(self, position: int) -> Cell | None:
         """Return the field or the table's cell that holds a place."""
         index = bisect_right(self.entries, position, key=_start)
@@ -80,6 +95,30 @@ class Layout:
 
 def _start(item: tuple[int, *tuple[object, ...]]) -> int:
     return item[0]
+
+
+def _joined_to_references(text: str) -> str:
+    """A line that holds only a reference goes with the line above, unless it opens a block or its forerunner did."""
+    pieces, done = [], 0
+    for line in _REFERENCE_LINE.finditer(text):
+        above = text[max(line.start() - REACH, 0) : line.start()].rstrip(" \t")[:-1].rstrip(" \t")
+        alternating = done and line.start() - done < REACH and text.count("\n", done, line.start()) == 1
+        if alternating or not above or above.endswith(("\n", ":", "¶")) or line[0].rstrip().endswith(":"):
+            start = max(line.start() - 1, done)
+            pieces += [text[done:start], "¶" * (line.start() - start), line[0][:-1], " "]
+            done = line.end()
+    return "".join([*pieces, text[done:]])
+
+
+def _series(text: str) -> Iterator[tuple[int, int | None]]:
+    """A list under "Nodules (series 4):" has that series, and so has all after "image numbers refer to series 4"."""
+    found = list(_SERIES_FOR_ALL.finditer(text))
+    for match, following in zip(found, [*found[1:], None], strict=False):
+        yield match.end(), int(match["all"] or match["list"])
+        if match["list"] and (
+            end := _BLANK_LINE.search(text, match.end(), following.start() if following else len(text))
+        ):
+            yield end.end(), None
 
 
 def _with_unknown_fields(labels: Iterator[Label]) -> Iterator[Label]:

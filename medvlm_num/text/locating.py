@@ -19,6 +19,8 @@ _LISTING = ("and", ",", ", and", "&")
 _SIZE_LEADS = re.compile(r"(?:^|\b(?:an?|another|new|stable|unchanged|e\.g\.|example|including)[, ]*)$")
 _SIDE_FOLLOWS = re.compile(r"(?:\([^()]*\) )?(?:in (?:[a-z-]+ ){1,2})?(?:(?:on|in) the |\()(?:right|left)\b")
 _ASIDE = re.compile(r"\b(?:with|and|but|extend\w+)\b")
+# The next size is another axis or a part of the same lesion. "#" stands for it.
+_SAME_LESION = re.compile(r"^in (?:[a-z-]+ ){1,2}(?:and|by) # in|(?:mean|average)[a-z ]* #|# (?:solid )?component")
 _LIST_BREAK = re.compile(r",? and |, ")
 _NODE_SITES = ("", "mediastinum", "hilum", "axilla", "retroperitoneum", "peritoneum", "aorta", "vessel", "trachea")
 
@@ -35,13 +37,14 @@ def locate(sentence: Sequence[Stated]) -> None:
         last = mention
     if len(sentence) > 1:
         _pair_lists(sentence)
+        _pair_between_commas(sentence)
     for mention, lead, trail in sentence:
         mention.site = mention.site or trail.tail.hint or lead.head.hint
 
 
 def locate_by_layout(sentence: Sequence[Stated], layout: Layout, heading: Heading) -> None:
     """Fill in what the sentence leaves to its template's other lines, its table's row, or its heading."""
-    if not (layout.entries or heading.site or heading.side):
+    if not (layout.entries or layout.series or heading.site or heading.side):
         return
     for mention, lead, trail in sentence:
         if cell := layout.cell_at(mention.span[0]):
@@ -54,6 +57,8 @@ def locate_by_layout(sentence: Sequence[Stated], layout: Layout, heading: Headin
                 _refer(mention, place_of(cell.words).references)
             if mention.image is None and not mention.prior:
                 _refer(mention, place.references)
+        if mention.image is not None and mention.series is None and not mention.prior:
+            mention.series = layout.series_at(mention.span[0])
         guessed = mention.site in (trail.tail.hint, lead.head.hint) and not (trail.tail.site or lead.head.site)
         if heading.site == NODE and mention.site in _NODE_SITES and not _names_other_lesion(lead.head, trail.tail):
             mention.site = NODE
@@ -80,21 +85,30 @@ def _read_own(mention: Mention, head: Place, tail: Place) -> None:
     mention.side = first.side or ("" if other_organ else second.side)
     if tail.side and (mention.side == "both" or _SIDE_FOLLOWS.match(tail.words)):
         mention.side = tail.side
-    aside = head.references and tail.references and _ASIDE.search(tail.words, 0, tail.references[0].start)
-    nearest = sorted(head.references, key=lambda reference: -reference.start)
-    _refer(mention, (*nearest, *tail.references) if aside else (*tail.references, *nearest))
+    if head.references:
+        nearest = sorted(head.references, key=lambda reference: -reference.start)
+        aside = tail.references and _ASIDE.search(tail.words, 0, tail.references[0].start)
+        _refer(mention, (*nearest, *tail.references) if aside else (*tail.references, *nearest))
+    elif tail.references:
+        _refer(mention, tail.references)
 
 
 def _refer(mention: Mention, references: Sequence[Reference]) -> None:
     """Take the first image, and failing a series of its own, one that is named alone."""
-    if references := [reference for reference in references if mention.prior or not reference.earlier]:
+    if len(references) == 1 and not references[0].earlier:
+        mention.series, mention.image = references[0].series, references[0].image
+    elif references := [reference for reference in references if mention.prior or not reference.earlier]:
         chosen = next((reference for reference in references if reference.image is not None), references[0])
         alone = next((reference.series for reference in references if reference.image is None), None)
         mention.series, mention.image = alone if chosen.series is None else chosen.series, chosen.image
 
 
 def _share(last: Mention, mention: Mention, lead: Gap, trail: Gap) -> None:
-    if {last.side, mention.side} == {"left", "right"} and Cue.EARLIER not in lead.before[0] | trail.after:
+    if (
+        mention.prior
+        and {last.side, mention.side} == {"left", "right"}
+        and Cue.EARLIER not in lead.before[0] | trail.after
+    ):
         mention.prior = False  # "5 mm on the right versus 3 mm on the left"
     if mention.image is not None and mention.series is None and last.prior == mention.prior:
         mention.series = last.series
@@ -107,6 +121,13 @@ def _share(last: Mention, mention: Mention, lead: Gap, trail: Gap) -> None:
         mention.site = NODE
     elif not mention.site and not NAMES_LESION.search(lead.head.words + trail.tail.words):
         mention.site = last.site  # "14 mm on the right and 12 mm on the left"
+    if (
+        last.image is None
+        and mention.image
+        and not mention.prior
+        and _SAME_LESION.search(f"{lead.text} # {trail.tail.words}")
+    ):
+        last.series, last.image = mention.series, mention.image
     if last.prior != mention.prior or last.unit != mention.unit:
         if last.image is None and not last.prior and Cue.OF_EARLIER_STUDY not in trail.after:
             last.series, last.image = mention.series, mention.image
@@ -139,6 +160,21 @@ def _pair_lists(sentence: Sequence[Stated]) -> None:
     at_ends = sentence[0][1].head.references, sentence[-1][2].tail.references
     if len(cited) == 1 and len(cited[0]) == len(sizes) > 1 and cited[0] in at_ends:
         _deal_images(sizes, cited[0])
+
+
+def _pair_between_commas(sentence: Sequence[Stated]) -> None:
+    """In "4 mm, image 11, 6 mm, image 25" only the two ends show whether an image comes before its size or after."""
+    if not all(lead.text.endswith(",") for _, lead, _ in sentence[1:]):
+        return
+    places = [sentence[0][1].head, *(place_of(lead.text) for _, lead, _ in sentence[1:]), sentence[-1][2].tail]
+    for name in ("references", "site", "side"):
+        named = [bool(getattr(place, name)) for place in places]
+        if all(named[1:-1]) and named[0] != named[-1]:
+            for (mention, _, _), place in zip(sentence, places[:-1] if named[0] else places[1:], strict=True):
+                if name == "references":
+                    _refer(mention, place.references)
+                elif getattr(place, name) != "both" and not (name == "site" and mention.site == NODE):
+                    setattr(mention, name, getattr(place, name))
 
 
 def _deal_images(mentions: Sequence[Mention], references: Sequence[Reference]) -> None:

@@ -8,8 +8,8 @@ import re
 BULLET = "•"
 
 _MARKUP = re.compile(
-    r"(?=[<&\\\r\v\f\x85\u2028\u2029])(?:(?P<space>\r(?=\n)|\\r(?=\\n)|</?(?:b|i|u|em|strong|span|font|sup|ul|ol)\b[^<>\n]{0,200}>)"
-    r"|(?P<line>[\r\v\f\x85\u2028\u2029]|\\n|\\\.br\\|</?(?:br|p|div|li|h[1-6])\b[^<>\n]{0,200}>)"
+    r"(?=[<&~\\\r\v\f\x85\u2028\u2029])(?:(?P<space>\r(?=\n)|\\r(?=\\n)|</?(?:b|i|u|em|strong|span|font|sup|ul|ol)\b[^<>\n]{0,200}>)"
+    r"|(?P<line>[\r\v\f\x85\u2028\u2029]|~(?=~|(?-i:[A-Z]))|\\n|\\\.br\\|</?(?:br|p|div|li|h[1-6])\b[^<>\n]{0,200}>)"
     r"|(?P<entity>&(?:[a-z]{2,6}|#\d{2,5});))",
     re.IGNORECASE,
 )

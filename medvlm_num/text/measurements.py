@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from medvlm_num.text.anatomy import LESION
 from medvlm_num.text.cues import NO_CUES, Cue, Cues
 from medvlm_num.text.gaps import check_length, quantities_in_context
 from medvlm_num.text.layout import Layout, Section
@@ -17,8 +18,10 @@ _KINDS = {"mm": "size", "mm2": "area", "mm3": "volume", "HU": "attenuation"}
 _TO = re.compile(r"(?:.{0,40} )?(?:to|->|→)(?: about| approximately| ?~)?")
 _NEW_SUBJECT = re.compile(r"(?:[,;.]| ?\b(?:and|while|whereas)) (?:the|an?|another|left|right|second|other) ")
 _SAME_CONDITION = re.compile(r"(?:in \w+ )?(?:or|and)\b[^,;]*")
+_OF_LESION = re.compile(rf"(?:[a-z-]+ ){{0,3}}{LESION}\b(?! protocol)")
 _LISTING = ("and", ",", ", and")
 _SPREADS = ("±", "+/-", "+-")
+_HYPOTHETICAL = frozenset({Cue.CONDITION, Cue.RULE})
 _QUIET = (NO_CUES, NO_CUES)
 _ARROWS = ("->", "→")
 
@@ -38,7 +41,7 @@ def find_measurements(text: str) -> list[Mention]:
         first, last = sentence[0], sentence[-1]
         start, end = first[0].span[0] - first[1].head_length, last[0].span[1] + last[2].tail_length
         section, heading = layout.at(first[0].span[0])
-        if section is Section.TECHNIQUE or not (sentence := _without_conditions(sentence, section)):
+        if not (sentence := _findings(sentence, section)):
             continue
         words = " ".join(layout.body[max(start, 0) : end].split()).lstrip(f"{BULLET} ")
         words = heading.before(words, start)
@@ -90,19 +93,19 @@ def _sentences(layout: Layout) -> Iterator[list[Stated]]:
         yield sentence
 
 
-def _without_conditions(sentence: list[Stated], section: Section) -> list[Stated]:
-    """Leave out the sizes that a condition or a guideline names."""
+def _findings(sentence: list[Stated], section: Section) -> list[Stated]:
+    """Leave out the sizes that a condition, a guideline or the technique names, unless they have an image."""
     kept: list[Stated] = []
-    condition, advice = False, section is Section.ADVICE
+    condition, advice, technique = False, section is Section.ADVICE, section is Section.TECHNIQUE
     for stated in sentence:
         mention, lead, trail = stated
         condition = condition and bool(_SAME_CONDITION.fullmatch(lead.text))
-        if advice or lead.before[0] or trail.after:
+        if advice or not (_HYPOTHETICAL.isdisjoint(lead.before[0]) and _HYPOTHETICAL.isdisjoint(trail.after)):
             cues = lead.before[0] | trail.after
             bound = lead.before[1] in ("<", ">") or mention.kind == "range" or trail.tail.words.startswith("or ")
-            rule = bound and (advice or Cue.RULE in cues) and not trail.tail.references
-            condition = condition or rule or Cue.CONDITION in cues
-        if not condition:
+            condition = condition or Cue.CONDITION in cues or (bound and (advice or Cue.RULE in cues))
+        setting = technique and not _OF_LESION.match(trail.tail.words)
+        if not (condition or setting) or any(reference.image for reference in trail.tail.references):
             kept.append(stated)
     return kept
 
@@ -124,6 +127,8 @@ def _read_cues(mention: Mention, before: Cues, after: Cues) -> None:
             mention.kind = "distance"
         elif Cue.DIFFERENCE in before:
             mention.kind = "difference"
+        elif Cue.SUM in before:
+            mention.kind = "sum"
     mention.negated |= Cue.NEGATED in before
     changed_from = Cue.FROM in before and Cue.CHANGED in before and Cue.RANGING not in before
     earlier = Cue.EARLIER in before or changed_from or Cue.EARLIER in after or Cue.RESOLVED in after

@@ -13,7 +13,8 @@ class Mention:
         values: In `unit`, in the order written: two for "1.2 x 0.8 cm", and both ends for a range.
         unit: "mm", "mm2", "mm3" or "HU".
         span: The start and end of the numbers and their unit in the text.
-        kind: "size", "range", "distance" (to a landmark), "difference" (grew by), "area", "volume" or "attenuation".
+        kind: "size", "range", "distance" (to a landmark), "difference" (grew by), "sum" (of diameters), "area",
+            "volume" or "attenuation".
         qualifier: "~", "<", ">", "up to" or "". "Subcentimeter" is "<" 10 mm.
         prior: It was measured on an earlier study.
         negated: It belongs to something said to be absent, as in "no nodule over 4 mm".

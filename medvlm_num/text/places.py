@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from medvlm_num.text.anatomy import LESION, NAMES_LESION, WORD, site_and_side
+from medvlm_num.text.anatomy import LESION, NAMES_LESION, NODE, WORD, site_and_side
 from medvlm_num.text.references import Reference, find_references
 
 # What follows these words is a neighbour of the finding, not its site.
@@ -24,6 +24,7 @@ _ANOTHER_FINDING = re.compile(
 _NOT_ANOTHER = re.compile(r"\b(?:consistent|compatible|keeping|likely|probably|possibly)$")
 _NEW_FINDING = re.compile(rf"{_ANOTHER}(?:an?|another)\b(?:(?!{_ANOTHER}an?\b).)*$")
 _LIVER_SEGMENT = re.compile(r"\bseg(?:ments?|\.)? ?(?:[1-8]|i{1,3}|iv|vi{0,3})[ab]?\b")
+_FISSURE = re.compile(r"\b(?:major|minor|oblique|horizontal) fissure")
 _STATION = re.compile(r"\b(?:station \d\d?|(?:[24]|1[0-4])(?=[rl]\b))([rl])?\b")
 _DIGIT = re.compile(r"\d")
 
@@ -34,6 +35,7 @@ class Place(NamedTuple):
     Attributes:
         words: The part of the phrase that is about this finding.
         hint: A site to fall back on, as the liver is for "segment 7".
+        named: It says something of where.
     """
 
     words: str = ""
@@ -41,11 +43,7 @@ class Place(NamedTuple):
     side: str = ""
     references: tuple[Reference, ...] = ()
     hint: str = ""
-
-    @property
-    def named(self) -> bool:
-        """Whether it says anything of where."""
-        return bool(self.site or self.side or self.references or self.hint)
+    named: bool = False
 
 
 NOWHERE = Place()
@@ -71,6 +69,7 @@ def place_before(phrase: str) -> Place:
     return place
 
 
+@lru_cache(maxsize=2**14)
 def place_of(phrase: str, *, last: bool = False) -> Place:
     """Read a lower-case phrase, taking the first or the last site and side that it names."""
     if len(phrase) < 2:
@@ -78,8 +77,11 @@ def place_of(phrase: str, *, last: bool = False) -> Place:
     own = _LANDMARK.sub(lambda match: match[0] if NAMES_LESION.search(match[0]) and last else "", phrase)
     site, side = site_and_side(WORD.findall(own), last=last)
     hint = "liver" if "seg" in own and _LIVER_SEGMENT.search(own) else ""
-    if not _DIGIT.search(phrase):
-        return Place(phrase, site, side, (), hint)
-    if station := _STATION.search(own):
-        hint, side = "lymph node", side or {"r": "right", "l": "left"}.get(station[1], "")
-    return Place(phrase, site, side, find_references(phrase), hint)
+    if "fissure" in phrase and _FISSURE.search(phrase):
+        hint = "lung"
+    references: tuple[Reference, ...] = ()
+    if _DIGIT.search(phrase):
+        references = find_references(phrase)
+        if station := _STATION.search(own):
+            hint, side = NODE, side or {"r": "right", "l": "left"}.get(station[1], "")
+    return Place(phrase, site, side, references, hint, bool(site or side or references or hint))

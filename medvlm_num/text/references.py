@@ -10,20 +10,23 @@ from typing import NamedTuple
 MAX_PLAIN_SERIES = 20
 MAX_IMAGES_IN_RANGE = 30  # A wider range points to no one image.
 _LAST_DAY = 31
+_NARROW_RANGE = 2  # "(4-5)" counts ribs or grades.
 
 _MARK = r" ?(?:#|no\.?|nr\.?|numbers?|[:.=])? ?"
 _IMAGE = r"(?:images?|imagen|imgs?|ima?|slices?|bild|coupe|(?:(?<=\d\W)|(?<=\d\W\W))i)"
 REFERENCE_TO_IMAGE = re.compile(rf"\b{_IMAGE}{_MARK}(\d{{1,5}})\b")
 
 _SERIES = r"(?:series|s[eé]rie|ser|srs?|se|sequence|seq|s(?=[ :]?\d+\W{0,3}i))"
-_LABEL_ENDS = rf"(?: (?:location|references?|ref|position))?(?:\(s\))?{_MARK}[:#]? ?[(\[]?"
+_LABEL_ENDS = rf"(?:(?<!slice) (?:location|references?|ref))?(?:\(s\))?{_MARK}[:#]? ?[(\[]?"
 _N = r"\d{1,5}(?![\d%]|\.\d)"
 _TOKEN = re.compile(
     rf"\b(?:{_SERIES} ?(?:[/,:&-]|and) ?{_IMAGE}{_LABEL_ENDS}(?P<both>{_N}) ?[-/:,;] ?(?P<second>{_N})"
+    rf"|(?<=\()(?P<bare>{_N}) ?/ ?{_IMAGE}{_MARK}(?P<named>{_N})"
     rf"|{_IMAGE} ?/ ?{_SERIES}{_LABEL_ENDS}(?P<first>{_N}) ?[-/:,;] ?(?P<reversed>{_N})"
     rf"|{_SERIES}{_LABEL_ENDS}(?P<series>{_N})(?:[a-h](?![a-z]))?(?:(?: ?[-/:] ?|,? ?#|, (?=\d+\)))(?P<its>{_N}))?)"
     rf"|(?<![a-z])(?P<word>{_IMAGE}|(?<=\d)i){_LABEL_ENDS}(?P<image>{_N})"
     rf"(?:(?P<link> ?[-/:] ?| (?:to|through) )(?P<other>{_N}))?"
+    rf"|(?:(?<=\()|(?<=, ))#(?P<numbered>{_N})"
     rf"|(?<![\w/:.-])(?P<left>[1-9]\d{{0,4}})[ab]?(?P<sign> ?[-/:;,] ?)(?P<right>[1-9]\d{{0,3}})(?![\w/:%]|\.\d)"
 )
 _MORE = re.compile(rf"(?:,? (?:and|&) |, ?)#?({_N})(?![/:]|-\d| ?(?:x|[mc]m)\b| (?!and|&|of|on|in|resp)[a-z])")
@@ -108,12 +111,12 @@ def _groups(phrase: str) -> Iterator[tuple[int, int, int | None, list[int]]]:
 
 
 def _numbers(token: re.Match[str], phrase: str, *, has_series: bool) -> tuple[int | None, list[int]]:
-    if series := token["both"] or token["reversed"] or token["series"]:
-        image = token["second"] or token["first"] or token["its"]
+    if series := token["both"] or token["reversed"] or token["series"] or token["bare"]:
+        image = token["second"] or token["first"] or token["its"] or token["named"]
         return int(series), [int(image)] if image else []
     if token["left"]:
         return (int(token["left"]), [int(token["right"])]) if _is_pair(token, phrase) else (None, [])
-    first = int(token["image"])
+    first = int(token["image"] or token["numbered"])
     if not token["other"]:
         return None, [first]
     link, second = token["link"].strip(), int(token["other"])
@@ -146,6 +149,8 @@ def _is_pair(token: re.Match[str], phrase: str) -> bool:
         clock = left <= 24 and 10 <= right < 60 and _TIME_BEFORE.search(phrase, near, start)
         return not clock and (token["sign"] == ":" or bool(bracketed))
     if not _may_be_series(left) or (right < 100 and _STUDY_BEFORE.search(phrase, near, start)):
+        return False
+    if sign == "-" and 0 < right - left <= _NARROW_RANGE:
         return False
     pointed_to = sign in "-/" and right > _LAST_DAY and _POINTS.search(phrase, near, start)
     return bool((bracketed or pointed_to) and not _RANGE_END.match(phrase, end))

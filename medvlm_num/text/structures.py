@@ -17,8 +17,8 @@ from medvlm_num.text.layout import Heading, Layout
 from medvlm_num.text.locating import Stated
 from medvlm_num.text.mention import Mention
 
-# "Left kidney: 12 mm" is the size of something in the kidney.
-MIN_ORGAN_MM = 50
+# With no verb to say otherwise, a smaller size ("Left kidney: 12 mm") is that of something in the organ.
+MIN_ORGAN_MM = {"liver": 110, "spleen": 70, "kidney": 70, "gallbladder": 50, "stomach": 100, "heart": 90, "lung": 150}
 
 _ORGANS = {
     "liver": r"liver|hepatic|hepatomegaly",
@@ -58,7 +58,10 @@ _HARMLESS = frozenset(
     "remains remain appears appear noted seen upper top limit limits within not otherwise homogeneous heterogeneous "
     "shape contour position morphology appearance smooth fatty steatotic steatosis cirrhotic low diffuse native "
     "distended hydropic contracted dilated dilation dilatation ectatic ectasia tortuous course reaching reaches "
-    "non contrast noncontrast unenhanced parenchyma parenchymal which that".split()
+    "non contrast noncontrast unenhanced parenchyma parenchymal which that "
+    "lower shows shown show demonstrates interval since further slight some similar current for on as be found "
+    "january february march april may june july august september october november december inspiratory expiratory "
+    "imaging images image series study scan ct hu hounsfield units value patent nonaneurysmal echotexture".split()
 )
 _OF_AORTA = frozenset(
     "ascending asc descending desc thoracic abdominal abd infrarenal suprarenal juxtarenal infra proximal mid distal "
@@ -70,8 +73,10 @@ _LEVELS = {
     "abdominal aorta": re.compile(r"\b(?:abd(?:ominal)?|(?:infra|supra|juxta)-?renal|aaa)\b"),
     "thoracic aorta": re.compile(r"\bthoracic\b"),
 }
-_BREAK = re.compile(r"[;,.(]|\b(?:and|but|while|whereas|with)\b")
+_TWO_LEVELS = re.compile(r"ascending and (?:the )?descending (?:thoracic )?")
+_BREAK = re.compile(r"[;,.(]|: (?=the )|\b(?:and|but|while|whereas|with)\b")
 _VERB = re.compile(r"\b(?:is|are|measures?|measured|remains?|spans)\b")
+_IS_SUBJECT = re.compile(rf"{_ORGAN.pattern}(?: [a-z]+)? {_VERB.pattern}")
 _INSIDE = re.compile(r"\b(?:in|within|at|from|to) (?:the |both )?(?:right |left )?$")
 _LEVEL_ASIDE = re.compile(r"\bat the level of (?:the )?[a-z ]*?(?=\b(?:is|meas\w+)\b|[,;:]|$)")
 _OWN_TAIL = re.compile(r"[^,;.]*?(?=[,;.]|\b(?:and|but|with|without|which|compared|at the level)\b|$)")
@@ -88,7 +93,7 @@ def name_structures(sentence: Sequence[Stated], layout: Layout, heading: Heading
     last: Mention | None = None
     organ = ""
     for mention, lead, trail in sentence:
-        if mention.kind in ("distance", "difference") or not (mention.site in _SITES or organ or heading.names):
+        if not (mention.site in _SITES or organ or heading.names) or mention.kind in ("distance", "difference", "sum"):
             organ = ""
             continue
         opening, context = lead.opening, organ
@@ -105,6 +110,8 @@ def name_structures(sentence: Sequence[Stated], layout: Layout, heading: Heading
         carried = last if last and organ == context and not _ORGAN.search(words) else None
         if organ and (quantity := _quantity(mention, organ, words, carried)):
             mention.structure, mention.quantity = _structure(mention, organ, words, carried), quantity
+            if organ == "aorta" and last and lead.text == "and" and _TWO_LEVELS.search(sentence[0][1].opening):
+                mention.structure = "descending aorta"
             mention.site = mention.site or (organ if organ in ("aorta", "kidney") else "")
             last = mention
         else:
@@ -126,7 +133,8 @@ def _subject(opening: str, tail: str, context: str) -> tuple[str, str]:
         return (organ, phrase) if _harmless(phrase, organ) else ("", "")
     named = list(_ORGAN.finditer(opening))
     organ = _name(named[-1]) if named else context
-    start = max((cut.end() for cut in _BREAK.finditer(opening, 0, named[-1].start())), default=0) if named else 0
+    first = _first_of_list(opening, named)
+    start = max((cut.end() for cut in _BREAK.finditer(opening, 0, first)), default=0)
     if not named and context:  # What is left of the last size's words names that size's axis.
         start = max((cut.end() for cut in _BREAK.finditer(opening)), default=0)
         if NAMES_LESION.search(opening) or not _harmless(
@@ -134,7 +142,7 @@ def _subject(opening: str, tail: str, context: str) -> tuple[str, str]:
         ):
             return "", ""
     clause = opening[start:]
-    if not organ or not _harmless(clause, organ) or (named and _INSIDE.search(opening, 0, named[-1].start())):
+    if not organ or not _harmless(clause, organ) or (named and _INSIDE.search(opening, 0, first)):
         return "", ""
     if named and NAMES_LESION.search(opening, 0, start) and not _VERB.search(clause) and organ not in _TUBES:
         return "", ""
@@ -148,6 +156,16 @@ def _subject(opening: str, tail: str, context: str) -> tuple[str, str]:
     if organ == "main pulmonary artery" and re.search(r"\b(?:right|left|rt|lt)\b", clause):
         return "", ""
     return organ, f"{clause} {tail}"
+
+
+def _first_of_list(opening: str, named: Sequence[re.Match[str]]) -> int:
+    """Return where the last organ's name starts, or the list that it ends, as in "the liver and spleen"."""
+    start = named[-1].start() if named else 0
+    for match in reversed(named[:-1]):
+        if opening[match.end() : start] in (" and ", " and the ", ", "):
+            start = match.start()
+    both = _TWO_LEVELS.search(opening, 0, start)
+    return both.start() if both else start
 
 
 def _name(match: re.Match[str]) -> str:
@@ -171,9 +189,8 @@ def _quantity(mention: Mention, organ: str, words: str, carried: Mention | None)
         if several or organ == "aorta" or not axis:
             return "size" if len(mention.values) > 2 else "diameter"
         return "diameter" if organ == "main pulmonary artery" else axis
-    if not (axis or carried or organ == "gallbladder") and max(mention.values) < MIN_ORGAN_MM:
-        return ""
-    if organ == "lung" and not axis:
+    subject = _IS_SUBJECT.search(words) or carried or (axis in ("width", "depth") and _ORGAN.search(words))
+    if not subject and max(mention.values) < MIN_ORGAN_MM[organ]:
         return ""
     if several:
         return "size"

@@ -87,6 +87,18 @@ IMAGES = {
     "A 9 mm nodule, and a tiny calcified granuloma (2:11).": "9",
     "A granuloma (2:11) and a 9 mm nodule.": "9",
     "A 9 mm focus, consistent with a granuloma (2:11).": "9 2:11",
+    "4 mm, image 11, 6 mm, image 25, 7 mm, image 38": "4 :11; 6 :25; 7 :38",
+    "RUL, image 11, 4 mm, LLL, image 25, 6 mm": "4 right lung :11; 6 left lung :25",
+    "Series 2, image 11\n4 mm nodule\n\nSeries 2, image 25\n6 mm nodule": "4 2:11; 6 2:25",
+    "Lungs:\nImage 11\n4 mm nodule\nImage 25\n6 mm nodule": "4 lung :11; 6 lung :25",
+    "4 mm nodule\nImage 11\n6 mm nodule\nImage 25": "4 :11; 6 :25",
+    "Image numbers refer to series 2.\n\n4 mm nodule, image 11.": "4 2:11",
+    "Nodules (series 2):\n- 4 mm, image 11\n- 6 mm (#25)\n\nA 9 mm cyst, image 70.": "4 2:11; 6 2:25; 9 :70",
+    "7 mm nodule (slice location 145)": "7",
+    "7 mm nodule (2/IMA 11)": "7 2:11",
+    "30 mm mass, ECOG (0-1), later (1-2)": "30",
+    "Node of 17 mm in long axis and 12 mm in short axis (2:11)": "17 lymph node 2:11; 12 lymph node 2:11",
+    "Nodule of 13 mm with a 5 mm solid component (2:11)": "13 2:11; 5 2:11",
     "On image 11, a 9 mm nodule.": "9 :11",
 }
 MARKUP = {
@@ -97,6 +109,8 @@ MARKUP = {
     "**3** x **2** cm and 3 * 2 cm": "30x20; 30x20",
     "<p><b>Liver:</b> cyst, <b>9&nbsp;mm</b><br>Spleen: 4 &times; 5 mm cyst</p>": "9 liver; 4x5 spleen",
     "Liver:\\n9 mm cyst\\.br\\Spleen:\\n4 mm cyst": "9 liver; 4 spleen",
+    "Liver: Fatty.~Spleen: 4 mm cyst, ~5 mm before": "4 spleen; 5 prior spleen",
+    "History:Cough.Findings:Liver:Fatty.A 9 mm cyst.Spleen:Normal.": "9 liver",
     "Un kyste de 2 cm 5.": "25",
     "3. Cyst of 2 cm 4. No effusion.": "20",
 }
@@ -114,6 +128,11 @@ NOT_CURRENT = {
     "The prior study demonstrated a nodule of 7 mm.": "7 prior",
     "A 6 mm nodule; biopsy if it exceeds 10 mm or grows by 2 mm.": "6",
     "Should it reach 5.5 cm, refer. Repair is due once the sac exceeds 55 mm.": "",
+    "Chest CT with 1 mm and 3 mm reconstructions, 64 x 0.6 mm detectors.": "",
+    "Procedure: biopsy of a 20 mm liver mass with 3 mm cuts.": "20 liver",
+    "In 2020 it was 7 mm. Prior CT (5/6/2022): 8 mm. Today's CT of 5/6/2023 showed 9 mm.": "7 prior; 8 prior; 9",
+    "In case of growth past 8 mm, biopsy. Repair is considered at 55 mm.": "",
+    "It is unclear if a 6 mm nodule is new.": "6",
     "If the 6 mm nodule grows, biopsy it.": "6",
     "If not already known, the nodule of 6 mm needs a look.": "6",
     "A 7 mm node, below the 10 mm threshold.": "7 lymph node",
@@ -160,6 +179,7 @@ ENTRIES = {
     "1. Left adrenal nodule\n   Size: 14 mm\n   Prior size: 9 mm\n   Series: 2\n   Image: 11\n   Prior image: 30": (
         "14 left adrenal 2:11; 9 prior left adrenal"
     ),
+    "Size - 6 mm\nLocation - RUL\nImage = 11": "6 right lung :11",
     "- Site: liver\n- Size (cm): 1.4 x 1.1\n- Se/Im: 2/11": "14x11 liver 2:11",
     "| Lesion | Series | Image | Current (mm) | Prior (mm) |\n|---|---|---|---|---|\n| Liver | 2 | 11 | 14 | 9 |\n"
     "| Left adrenal | 2 | 25 | 12 x 8 | 10 |": "14 liver 2:11; 9 prior liver; 12x8 left adrenal 2:25; 10 prior "
@@ -200,6 +220,8 @@ ORGANS = {
     "diameter",
     "Aorta:\n  Root: 35 mm\n  Ascending: 38 mm\n  Arch: 30 mm": "-; ascending aorta diameter; -",
     "The ascending aorta at the level of the right pulmonary artery measures 4 cm.": "ascending aorta diameter",
+    "The ascending and descending aorta measure 38 and 27 mm.": "ascending aorta diameter; descending aorta diameter",
+    "The left kidney is atrophic, 5 cm.": "left kidney length",
     "The aorta measures 2.1 cm.": "aorta diameter",
     "The main pulmonary artery is dilated at 34 mm.": "main pulmonary artery diameter",
     "The gallbladder is distended, 11 cm in length.": "gallbladder length",
@@ -207,6 +229,7 @@ ORGANS = {
     "No mass is seen and the spleen measures 12 cm.": "spleen size",
 }
 NOT_ORGANS = [
+    *("Cysts in the liver and spleen measure up to 8 cm.", "Liver: 65 x 40 mm (2:11)", "Liver: 2 cm in long axis."),
     *(
         "A 2 cm cyst in the spleen.",
         "A cyst in the spleen measures 6 cm.",
@@ -267,6 +290,10 @@ def test_any_layout_gives_ordered_spans_on_numbers(text):
         assert text[mention.span[0]] in ".-0123456789"
         assert bool(mention.structure) == bool(mention.quantity)
         done = mention.span[1]
+
+
+def test_a_sum_of_diameters_is_no_lesion():
+    assert [m.kind for m in find_measurements("Node 20 mm. Sum of target lesions: 95 mm.")] == ["size", "sum"]
 
 
 def test_the_garbage_collector_is_left_alone(monkeypatch):
