@@ -142,7 +142,12 @@ class Finding:
 
     def objected(self, *objections: Objection) -> Finding:
         """Return it with further objections, and the status and reason of the gravest among all."""
-        every = tuple(dict.fromkeys((*self.objections, *objections)))
+        if not objections:
+            return self
+        own = self.objections
+        if self.status != "measured" and self.reason and not own:  # Built by hand, or stored in format 1.
+            own = (Objection(self.status, "other", self.reason),)
+        every = tuple(dict.fromkeys((*own, *objections)))
         for status in ("declined", "review"):
             if texts := [objection.text for objection in every if objection.status == status]:
                 return replace(self, status=status, reason="; ".join(dict.fromkeys(texts)), objections=every)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 from dicom_tools import InputError
 
@@ -27,6 +28,24 @@ def check_folder(folder: str | os.PathLike[str]) -> None:
     path = Path(folder).absolute()
     if not (nearest := next(place for place in (path, *path.parents) if place.exists())).is_dir():
         raise InputError(f"{nearest.name} is a file, where a folder is needed")
+
+
+def make_private(folder: Path, names: Iterable[str]) -> None:
+    """Make a folder for patient data, and take from all but the owner the right to read the `names` in it.
+
+    The folder itself is closed too, unless it holds other things, which their users may still need.
+    """
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    ours, present = {folder / name for name in names}, set(folder.iterdir())
+    for path in [*(present & ours), *([folder] if present <= ours else [])]:
+        if (mode := path.stat().st_mode) & 0o077:
+            path.chmod(mode & 0o700)
+
+
+def private_file(path: Path, mode: str = "w", **options: Any) -> IO[Any]:
+    """Open a new file that only its owner can read."""
+    path.unlink(missing_ok=True)
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600), **options)
 
 
 def in_words(error: BaseException) -> str:

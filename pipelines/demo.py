@@ -134,9 +134,10 @@ def compare(folder: Path) -> Iterator[Comparison]:
 
 def _lengths(entry: Entry, study: DemoStudy) -> Iterator[tuple[str, float | None, Measurement | None]]:
     finding, measured = entry.finding, {m.name: m for m in entry.measurements}
-    if entry.answer:
-        yield "body width", BODY_WIDTH_MM, measured.get("width")
-        yield "body depth", BODY_DEPTH_MM, measured.get("depth")
+    if not entry.lesion:
+        if finding.kind == "body":  # The phantoms' organs have no true size on record.
+            yield "body width", BODY_WIDTH_MM, measured.get("width")
+            yield "body depth", BODY_DEPTH_MM, measured.get("depth")
         return
     lesion = next((lesion for lesion in study.lesions if _is_of(finding, lesion, study)), None)
     yield f"{finding.tracking_id}, long axis", lesion.long_mm if lesion else None, measured.get("long axis")

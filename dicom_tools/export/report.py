@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import highdicom as hd
 import numpy as np
@@ -24,8 +24,19 @@ _CONCEPTS = {
     "area": Code("42798000", "SCT", "Area"),
     "width": Code("103355008", "SCT", "Width"),
     "depth": Code("131197000", "SCT", "Depth"),
+    "length": Code("410668003", "SCT", "Length"),
+    "diameter": Code("81827009", "SCT", "Diameter"),
+    "volume": Code("118565006", "SCT", "Volume"),
+    "mean density": Code("112031", "DCM", "Attenuation Coefficient"),
 }
-_UNITS = {"mm": Code("mm", "UCUM", "millimeter"), "mm2": Code("mm2", "UCUM", "square millimeter")}
+_OWN_SCHEME = "99MEDVLM"
+_UNITS = {
+    "mm": Code("mm", "UCUM", "millimeter"),
+    "mm2": Code("mm2", "UCUM", "square millimeter"),
+    "mm3": Code("mm3", "UCUM", "cubic millimeter"),
+    "HU": Code("[hnsf'U]", "UCUM", "Hounsfield unit"),
+    "1": Code("1", "UCUM", "no units"),
+}
 _FINDING_TYPES = {
     "lesion": Code("52988006", "SCT", "Lesion"),
     "vessel": Code("59820001", "SCT", "Blood vessel"),
@@ -58,6 +69,12 @@ class Group:
         image = self.finding.image
         return image if image and image.sop_instance_uid else None
 
+    def at(self, measurement: Measurement) -> Group:
+        """Return it with the slice on which one of its measurements was taken."""
+        if measurement.key_slice is None:
+            return self
+        return replace(self, finding=replace(self.finding, key_slice=measurement.key_slice, image=measurement.image))
+
 
 def can_reference(volume: Volume) -> bool:
     """Tell whether a volume is DICOM, with UIDs by which a viewer can find each of its images."""
@@ -88,7 +105,8 @@ def measurement_report(groups: Sequence[Group], algorithm: Algorithm) -> Dataset
         )
         equipment = hd.ContributingEquipment(purpose_of_reference=_PROCESSING, **algorithm.equipment)
         equipment.DeviceUID = algorithm.device_uid
-        sources = dict.fromkeys(group.source or group.volume.stored.sources[0] for group in groups)
+        cited = [*groups, *(group.at(measurement) for group in groups for measurement in group.measurements)]
+        sources = dict.fromkeys(g.source or g.volume.stored.sources[0] for g in cited)
         return sr.Comprehensive3DSR(
             evidence=[_evidence(identity, source) for source in sources],
             content=content,
@@ -136,8 +154,9 @@ def _group(group: Group, algorithm: Algorithm) -> sr.MeasurementsAndQualitativeE
 
 def _measurement(group: Group, measurement: Measurement) -> sr.Measurement:
     unit, value = _UNITS[measurement.unit], float(measurement.value)
-    calipers = [_calipers(group, np.array(measurement.endpoints_lps))] if measurement.endpoints_lps else None
-    item = sr.Measurement(_CONCEPTS[measurement.name], value, unit, referenced_coordinates=calipers)
+    calipers = [_calipers(group.at(measurement), np.array(ends))] if (ends := measurement.endpoints_lps) else None
+    concept = _CONCEPTS.get(measurement.name) or Code(measurement.name[:16], _OWN_SCHEME, measurement.name[:64])
+    item = sr.Measurement(concept, value, unit, referenced_coordinates=calipers)
     # highdicom's own MeasurementProperties would give these two no unit.
     margins = ((_ABOVE, float(measurement.high) - value), (_BELOW, value - float(measurement.low)))
     interval = [sr.NumContentItem(name, size, unit, relationship_type="HAS PROPERTIES") for name, size in margins]

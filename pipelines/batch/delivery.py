@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dicom_tools.pacs import PacsError, PacsUnavailable, destination
 from pipelines.batch.progress import progress_bar
-from pipelines.outputs.publish import publish
+from pipelines.outputs.publish import publish, update_files
 from pipelines.results import ResultFolder
 
 
@@ -22,20 +22,20 @@ class Delivery:
         Returns:
             How many studies were sent, and by key why each other one was not.
         """
-        sent, failures, outage, keys = 0, {}, "", folder.study_keys()
-        for result in progress_bar("sending", len(keys), folder.results(), shown=progress):
-            if not result.dicom_files or folder.was_sent(result, self._url):
+        store, sent, failures, outage = folder.store, 0, dict[str, str](), ""
+        keys = store.keys()
+        for key in progress_bar("sending", len(keys), keys, shown=progress):
+            result = update_files(folder, key)  # What a reader has changed since must not go out as it was.
+            if not result.dicom_files or store.delivery(result, self._url) == "sent":
                 continue
-            if outage:
-                failures[result.study.key] = outage
-                continue
-            try:
-                self._receiver.send([folder.path / name for name in result.dicom_files])
-            except PacsError as error:
-                failures[result.study.key] = str(error)
-                outage = str(error) if isinstance(error, PacsUnavailable) else ""
-            else:
-                folder.mark_sent(result, self._url)
-                sent += 1
-        publish(folder, keys, not_sent=failures)
+            if not (problem := outage):
+                try:
+                    self._receiver.send([folder.path / name for name in result.dicom_files])
+                except PacsError as error:
+                    problem = str(error)
+                    outage = problem if isinstance(error, PacsUnavailable) else ""
+            store.add_delivery(result, self._url, problem)
+            sent += not problem
+            failures |= {key: problem} if problem else {}
+        publish(folder)
         return sent, failures

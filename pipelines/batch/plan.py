@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dicom_tools import InputError
 from dicom_tools.discovery import StudyEntry, index_studies
+from medvlm_num.study import Request
+from medvlm_num.study.request import Fields
 from medvlm_num.text import report_key
 from pipelines.batch.worklist import Line
 from pipelines.results import StudyId, StudyResult
+from pipelines.results.enrolment import companions
 from pipelines.results.record import digest
-from pipelines.study import Request, study_id
 
 _NOT_A_REPORT = re.compile(r"read_?me|licen[cs]e|copying|notice|^\.|(^|[\W_])log([\W_]|$)", re.IGNORECASE)
 
@@ -25,20 +27,39 @@ class Planned:
     """One study and the work that is known before its files are read.
 
     Attributes:
+        study: Its keys are empty until it has been enrolled in a store.
         listed: Whether the worklist names it.
-        reports: Reports' texts, and files that hold one.
+        fields: The `visit` and `baseline` that the worklist gives it.
+        problems: Why a report that lies beside it was not used.
     """
 
     study: StudyId
     entry: StudyEntry = field(repr=False)
     listed: bool = False
     requests: list[Request] = field(default_factory=list)
-    reports: list[str | Path] = field(default_factory=list, repr=False)
+    fields: Fields = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, entry: StudyEntry) -> Planned:
+        """Return a study without work."""
+        said = entry.identity
+        return cls(
+            StudyId("", entry.path, said.study_uid, said.accession_number, said.patient_id, said.study_date), entry
+        )
+
+    def add(self, requests: Iterable[Request]) -> None:
+        """Add work, less what it has already."""
+        for request in requests:
+            if request not in self.requests:
+                self.requests.append(request)
 
     def fingerprint(self) -> str:
         """Digest the work, and the path, size and time of each file that it reads."""
-        paths = {file.path for file in self.entry.files} | {str(r) for r in self.reports if isinstance(r, Path)}
-        work = self.listed, self.requests, [str(report) for report in self.reports]
+        paths = {file.path for file in self.entry.files}
+        paths |= {str(request.report) for request in self.requests if isinstance(request.report, Path)}
+        paths |= set() if self.entry.kinds else set(map(str, companions(Path(self.study.path))))
+        work = self.listed, self.requests, self.fields, self.problems
         return digest(self.study, work, [(path, *_stamp(path)) for path in sorted(paths)])
 
 
@@ -61,15 +82,8 @@ def _stamp(path: str) -> tuple[int, ...]:
 def make_plan(root: Path, worklist: Sequence[Line] = ()) -> Plan:
     """Plan a batch, from the first few tags of each file."""
     root = root.absolute()
-    studies: dict[str, Planned] = {}
-    for entry in index_studies(root):
-        study = study_id(entry.identity, entry.path, name=os.path.relpath(entry.path, root))
-        while study.key in studies:
-            study = replace(study, key=digest(study.key))
-        studies[study.key] = Planned(study, entry)
-    if not studies:
+    if not (planned := [Planned.of(entry) for entry in index_studies(root)]):
         raise InputError("there is no DICOM, NIfTI, NRRD or MHA scan in that folder")
-    planned = list(studies.values())
     _add_report_files(planned, root)
     unmatched = list(_add_worklist(planned, worklist, root)) if worklist else []
     return Plan(planned, unmatched)
@@ -81,8 +95,9 @@ def _up_to(path: Path, root: Path) -> list[Path]:
 
 
 def _add_report_files(studies: Sequence[Planned], root: Path) -> None:
-    """Give a study the text files in a folder that holds no other study, and those named after it."""
+    """Give a study the text files in a folder that holds no other study, and those named after it alone."""
     holds = Counter(folder for planned in studies for folder in _up_to(Path(planned.study.path), root))
+    claims: dict[Path, list[Planned]] = defaultdict(list)
     for planned in studies:
         chain = _up_to(Path(planned.study.path), root)
         own = [folder for folder in chain if holds[folder] == 1 and os.path.isdir(folder)]  # noqa: PTH112
@@ -94,10 +109,24 @@ def _add_report_files(studies: Sequence[Planned], root: Path) -> None:
             if name.lower().endswith(".txt") and not _NOT_A_REPORT.search(name)
         }
         for name in filter(None, (planned.study.accession, planned.study.uid)):
-            files.update(folder / f"{Path(name).name}.txt" for folder in chain)
+            # No file's name can hold a slash, so people put another sign in its place.
+            files.update(folder / (re.sub(r"[/\\]", sign, name) + ".txt") for folder in chain for sign in "-_")
         if not planned.entry.kinds:
             files.add(chain[0].with_name(f"{report_key(planned.study.path)}.txt"))
-        planned.reports += sorted(filter(os.path.isfile, files))
+        for file in sorted(filter(os.path.isfile, files)):
+            claims[file].append(planned)
+    for file, claimants in claims.items():
+        patients = {(p.study.patient, p.entry.identity.patient_name) if p.study.patient else p for p in claimants}
+        birth_dates = {planned.entry.identity.patient_birth_date for planned in claimants}
+        dates = {planned.study.date for planned in claimants}
+        for planned in claimants:
+            if len(patients) == len(birth_dates) == len(dates) == 1:
+                planned.add([Request(report=file)])
+            else:
+                planned.problems.append(
+                    f"a report was not used, since {len(claimants)} studies fit its file's name: "
+                    "name it after the study's UID, or give it in the worklist"
+                )
 
 
 def _add_worklist(studies: Sequence[Planned], worklist: Sequence[Line], root: Path) -> Iterator[StudyResult]:
@@ -126,9 +155,8 @@ def _add_worklist(studies: Sequence[Planned], worklist: Sequence[Line], root: Pa
         ((planned, folder_name),) = found.items()
         planned.listed = True
         part = folder_name if not Path(planned.study.path).is_relative_to(folder_name or os.sep) else ""
-        planned.requests += [replace(request, folder=part) for request in line.requests]
-        if line.report and line.report not in planned.reports:
-            planned.reports.append(line.report)
+        planned.add(request if request.report else replace(request, folder=part) for request in line.requests)
+        planned.fields |= line.fields
 
 
 def _why_unmatched(name: str, count: int) -> str:

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dicom_tools import Finding, InputError
+from dicom_tools import InputError
 from dicom_tools.cores import usable_cores
 from pipelines.batch.delivery import Delivery
-from pipelines.batch.history import histories
+from pipelines.batch.order import StudyQueue
 from pipelines.batch.plan import Plan, Planned, make_plan
 from pipelines.batch.progress import progress_bar
 from pipelines.batch.settings import Settings
-from pipelines.batch.task import Model, Task, identify, run_task
+from pipelines.batch.task import Model, Outcome, Task, identify, run_task
 from pipelines.batch.workers import MAX_DEFAULT_WORKERS, DaskWorkers, LocalWorkers, Lost, Workers
 from pipelines.batch.worklist import read_worklist
-from pipelines.outputs.publish import publish
-from pipelines.results import ResultFolder, StudyResult
+from pipelines.outputs.publish import publish, update_files
+from pipelines.results import ResultFolder, Run, StudyResult
 from pipelines.results.record import VERSION, digest
+from pipelines.study import Prior, priors
 
 MODEL_TIMEOUT_S = 3600
+ENROLLED_AT_ONCE = 200  # In one transaction, for which a reader may have to wait.
 
 
 @dataclass
@@ -30,8 +32,8 @@ class Summary:
     """What a batch did. It holds no patient data.
 
     Attributes:
-        studies: The rows of studies.csv, counted by status.
-        findings: The rows of measurements.csv, counted by status.
+        studies: The studies under the root and the unmatched worklist lines, counted by status.
+        findings: Their rows in measurements.csv, counted by status.
         up_to_date: Studies whose stored result was current, and which were not measured again.
         not_sent: Why deliveries failed, with the number of studies for each reason.
         planned: In a dry run, each study that would be measured, and each unmatched worklist line.
@@ -81,71 +83,95 @@ def run_batch(
     delivery = Delivery(send, timeout_s=settings.pacs_timeout_s) if send else None
     if dry_run:
         with closing(LocalWorkers(1, preload=model.modules)) as pool:
-            return _Run(make_plan(root, lines), folder, settings, model, pool).rehearse()
+            return Batch(folder, settings, model, pool).rehearse(make_plan(root, lines))
     if not scheduler:
         workers = workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
         model = replace(model, threads=max(1, usable_cores() // workers))
-    with folder:
+    with folder, folder.sole_batch():
         with closing(
             DaskWorkers(scheduler) if scheduler else LocalWorkers(workers or 1, preload=model.modules)
         ) as pool:
             pool.warm_up()
             plan = make_plan(root, lines)
-            keys = [planned.study.key for planned in plan.studies] + [row.study.key for row in plan.unmatched]
-            by_hand = {key: r.model_hash for key in folder.study_keys() if (r := folder.load(key)) and r.added}
-            models_used = {by_hand[key] for key in keys if key in by_hand}
-            keys = list(dict.fromkeys([*keys, *by_hand]))
+            if worklist:
+                folder.store.set_unmatched(plan.unmatched)
             try:
-                summary = _Run(plan, folder, settings, model, pool).measure(models_used, progress=progress)
+                summary = Batch(folder, settings, model, pool).measure(plan, progress=progress)
             except KeyboardInterrupt:
-                publish(folder, list(filter(folder.has, keys)))
+                publish(folder)
                 raise
-        publish(folder, keys)
+        publish(folder)
         if delivery:
             summary.sent, failures = delivery.send(folder, progress=progress)
             summary.not_sent = dict(Counter(failures.values()))
     return summary
 
 
-class _Run:
-    """The queue of one run. A study joins it when the patient's earlier studies are done."""
+class Batch:
+    """Measures plans into an open folder. A study starts when the patient's earlier ones in its plan are done."""
 
-    def __init__(self, plan: Plan, folder: ResultFolder, settings: Settings, model: Model, workers: Workers) -> None:
-        self._plan, self._folder, self._settings, self._model, self._workers = plan, folder, settings, model, workers
-        self._histories = histories(plan.studies, follow_up=settings.follow_up)
-        self._queue = deque(planned for history in dict.fromkeys(self._histories.values()) for planned in history.ready)
+    def __init__(self, folder: ResultFolder, settings: Settings, model: Model, workers: Workers) -> None:
+        self._folder, self._settings, self._model, self._workers = folder, settings, model, workers
+        self._store = folder.store
         self._identity = ("", "")
-        self._up_to_date = 0
-        self._studies, self._findings = Counter[str](), Counter[str]()
 
-    def measure(self, models_used: set[str], *, progress: bool) -> Summary:
-        """Bring every stored result up to date. `models_used` are the hashes behind the entries added by hand."""
+    def measure(self, plan: Plan, *, progress: bool = False) -> Summary:
+        """Bring each study's result and files up to date. The tables are left to `publish`."""
         self._identify_model()
-        if models_used - {self._identity[1]}:
-            raise InputError("the output folder holds findings that `measure` added with another model: choose another")
-        for result in self._plan.unmatched:
-            self._store(result, {})
-        with progress_bar("measuring", len(self._plan.studies), shown=progress) as bar:
-            timeout_s = self._settings.study_timeout_s
-            for task, outcome in self._workers.run(run_task, lambda: self._next(bar.update), timeout_s=timeout_s):
-                if isinstance(outcome, Lost):
-                    outcome = replace(task.expected, status="failed", reason=outcome.reason), {}
-                self._store(*outcome)
-                self._release(task.planned)
-                bar.update()
-        page = str(self._folder.path / "index.html")
-        return Summary(dict(self._studies), dict(self._findings), self._up_to_date, page=page)
+        queue, summary = self._enrol(plan), Summary(page=str(self._folder.path / "index.html"))
+        studies, findings = Counter(result.status for result in plan.unmatched), Counter[str]()
+        with progress_bar("measuring", len(plan.studies), shown=progress) as bar:
 
-    def rehearse(self) -> Summary:
-        """List what `measure` would do."""
-        if any(self._folder.has(planned.study.key) for planned in self._plan.studies):
+            def count(planned: Planned, result: StudyResult) -> None:
+                studies[result.status] += 1
+                findings.update(entry.finding.status for entry in result.entries)
+                queue.finish(planned)
+                bar.update()
+
+            def next_task() -> Task | None:
+                while planned := queue.take():
+                    if task := self._task(planned):
+                        return task
+                    summary.up_to_date += 1
+                    count(planned, self._store.study(planned.study.key))
+                return None
+
+            for task, outcome in self._workers.run(run_task, next_task, timeout_s=self._settings.study_timeout_s):
+                if isinstance(outcome, Lost):
+                    outcome = Outcome(replace(task.run, status="failed", reason=outcome.reason))
+                count(task.planned, self._keep(task.planned.study.key, outcome))
+        return replace(summary, studies=dict(studies), findings=dict(findings))  # type: ignore[arg-type]
+
+    def rehearse(self, plan: Plan) -> Summary:
+        """List what `measure` would do, and write nothing."""
+        if self._store.version():
             self._identify_model()
-        stale = {task.planned: bool(task.priors) for task in iter(lambda: self._next(lambda: None), None)}
-        stale |= {planned: True for planned, history in self._histories.items() if history.is_waiting(planned)}
-        rows = [_describe(planned, follows=stale[planned]) for planned in self._plan.studies if planned in stale]
-        rows += [{"key": result.study.key, "study": "", "work": result.reason} for result in self._plan.unmatched]
-        counts = {"to measure": len(stale), "unmatched": len(self._plan.unmatched)}
-        return Summary(studies=counts, up_to_date=self._up_to_date, planned=rows)
+        rows, waiting = {}, set()
+        with self._store.db.transaction(keep=False):
+            queue = self._enrol(plan)
+            while planned := queue.take():
+                if planned in waiting or self._task(planned):
+                    follows = planned in waiting or bool(self._priors(planned))
+                    rows[planned] = _describe(planned, self._settings, follows=follows)
+                    waiting.update(queue.later(planned))
+                queue.finish(planned)
+        listed = [rows[planned] for planned in plan.studies if planned in rows]
+        listed += [{"key": result.study.key, "study": "", "work": result.reason} for result in plan.unmatched]
+        counts = {"to measure": len(rows), "unmatched": len(plan.unmatched)}
+        return Summary(studies=counts, up_to_date=len(plan.studies) - len(rows), planned=listed)
+
+    def _enrol(self, plan: Plan) -> StudyQueue:
+        """Those that say most of their patient go first, so that it shows when one that says less fits several."""
+
+        def unsaid(planned: Planned) -> int:
+            return [planned.entry.identity.patient_birth_date, planned.entry.identity.patient_name].count("")
+
+        ordered = sorted(plan.studies, key=unsaid)
+        for start in range(0, len(ordered), ENROLLED_AT_ONCE):
+            with self._store.db.transaction():
+                for planned in ordered[start : start + ENROLLED_AT_ONCE]:
+                    planned.study = self._store.enrol(planned.entry.identity, planned.entry.path)
+        return StudyQueue(plan.studies, follow_up=self._settings.follow_up)
 
     def _identify_model(self) -> None:
         once: Iterator[Model] = iter([self._model])
@@ -156,63 +182,40 @@ class _Run:
                 raise identity
             self._identity = identity
 
-    def _next(self, on_current: Callable[[], object]) -> Task | None:
-        """Return the next study that needs measuring, passing over those that are current."""
-        while self._queue:
-            planned = self._queue.popleft()
-            history, (name, model_hash) = self._histories[planned], self._identity
-            priors = history.priors()
-            earlier = [(prior.fingerprint(), findings) for prior, findings in priors], history.lesions
-            stored = self._folder.load(planned.study.key)
-            expected = StudyResult(
-                planned.study,
-                "failed",
-                entries=stored.added if stored else (),
-                model_name=name,
-                model_hash=model_hash,
-                fingerprint=digest(VERSION, model_hash, planned.fingerprint(), earlier),
-                settings=self._settings.model_dump(),
-            )
-            if not (stored and self._is_current(stored, expected)):
-                sources = tuple((prior.entry, findings) for prior, findings in priors)
-                return Task(planned, self._model, self._settings, expected, sources, history.lesions)
-            self._up_to_date += 1
-            self._count(stored)
-            self._release(planned)
-            on_current()
-        return None
+    def _priors(self, planned: Planned) -> list[Prior]:
+        if not self._settings.follow_up:
+            return []
+        return priors(self._store.chart(planned.study.key).results.values(), planned.study)
 
-    def _is_current(self, stored: StudyResult, expected: StudyResult) -> bool:
-        """A failed study is never current: what stopped it may have passed."""
-        return (
-            stored.status != "failed"
-            and stored.fingerprint == expected.fingerprint
-            and all(stored.settings.get(name) == expected.settings.get(name) for name in stored.settings_used)
-            and all((self._folder.path / name).exists() for name in stored.files)
+    def _task(self, planned: Planned) -> Task | None:
+        """Return the work on a study, or None if it is up to date."""
+        store, key, settings = self._store, planned.study.key, self._settings
+        stored = store.study(key)
+        earlier = [(entry.id, entry.reading.mark) for _, entry in self._priors(planned)]
+        unlinked = store.unlinked(key) if settings.follow_up and "CT" in planned.entry.kinds else ""
+        fingerprint = digest(VERSION, self._identity[1], planned.fingerprint(), stored.supplied, earlier, unlinked)
+        run = Run(*self._identity, fingerprint=fingerprint, settings=settings.model_dump(), fields=planned.fields)
+        is_current = (
+            stored.status != "failed"  # What stopped it may have passed.
+            and stored.run.fingerprint == fingerprint
+            and all(stored.settings.get(name) == run.settings.get(name) for name in stored.run.settings_used)
+            and self._folder.has_files(stored)
         )
+        return None if is_current else Task(planned, self._model, settings, run, store.excerpt(key), unlinked)
 
-    def _count(self, result: StudyResult) -> None:
-        self._studies[result.status] += 1
-        self._findings.update(entry.finding.status for entry in result.entries)
-
-    def _store(self, result: StudyResult, files: dict[str, bytes]) -> None:
-        self._count(result)
-        if files or result != self._folder.load(result.study.key):
-            self._folder.save(result, files)
-
-    def _release(self, planned: Planned) -> None:
-        def lesions_of(done: Planned) -> list[Finding]:
-            result = self._folder.load(done.study.key)
-            return result.lesions if result else []
-
-        self._queue.extendleft(reversed(self._histories[planned].finish_one(lesions_of)))
+    def _keep(self, key: str, outcome: Outcome) -> StudyResult:
+        self._store.record(key, outcome.observations, outcome.run)
+        if not outcome.files:
+            return self._store.study(key)
+        # The worker's files are of no use if a reader has changed the study meanwhile.
+        return self._folder.save_files(key, *outcome.files) or update_files(self._folder, key)
 
 
-def _describe(planned: Planned, *, follows: bool) -> dict[str, str]:
-    questions = sum(bool(request.question) for request in planned.requests)
-    counts = {"point": len(planned.requests) - questions, "question": questions, "report": len(planned.reports)}
-    work = [f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items() if count]
+def _describe(planned: Planned, settings: Settings, *, follows: bool) -> dict[str, str]:
+    counts = Counter("point" if r.has_point else "report" if r.report else "question" for r in planned.requests)
+    work = [f"{count} {name}{'s' * (count > 1)}" for name, count in sorted(counts.items())]
     work += sorted(planned.entry.kinds & {"SR", "SEG", "RTSTRUCT"}) + ["any earlier lesions"] * follows
     if planned.entry.problem or (planned.entry.kinds and "CT" not in planned.entry.kinds):
         work = ["no readable CT"]
-    return {"key": planned.study.key, "study": planned.study.uid, "work": ", ".join(work) or "the default questions"}
+    default = "a survey" if settings.questions is None else "the default questions"
+    return {"key": planned.study.key, "study": planned.study.uid, "work": ", ".join(work) or default}

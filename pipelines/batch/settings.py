@@ -18,7 +18,7 @@ class Settings(BaseModel):
     """What a site may change.
 
     Attributes:
-        questions: Asked of a study that has no other work. With none, such a study is skipped.
+        questions: Asked, in place of the survey, of a study that has no other work. With [], it is skipped.
         follow_up: Find the lesions of a patient's earlier studies again.
         key_images: Write a Secondary Capture of each finding beside the SR.
         study_timeout_s: A study that takes longer fails, and its worker is replaced.
@@ -27,7 +27,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
-    questions: list[str] = ["What is the width, depth and area of the body?"]
+    questions: list[str] | None = None
     follow_up: bool = True
     key_images: bool = True
     study_timeout_s: float = Field(default=600.0, gt=0, le=86_400)

@@ -6,28 +6,22 @@ import logging
 import traceback
 import uuid
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from dicom_tools import Finding, InputError
-from dicom_tools.annotations import read_sr_groups, read_sr_text
-from dicom_tools.discovery import StudyEntry
-from dicom_tools.export.identity import MANUFACTURER
-from dicom_tools.files import File
-from dicom_tools.header import read_dataset
-from dicom_tools.study import Study
-from medvlm_num.text import read_report
+from dicom_tools import InputError
+from medvlm_num.study import Observation, Request
 from pipelines.batch.plan import Planned
 from pipelines.batch.settings import Settings
-from pipelines.results import StudyResult
-from pipelines.study import Job, Request, Scans
+from pipelines.results import Files, Run, Store
+from pipelines.results.ledger import Excerpt
+from pipelines.study import StudyJob, priors, scans_of
 
 if TYPE_CHECKING:
     from medvlm_num import Measurer
-
-Outcome = tuple[StudyResult, dict[str, bytes]]
 
 
 @dataclass(frozen=True)
@@ -61,20 +55,28 @@ class Model:
 
 @dataclass(frozen=True)
 class Task:
-    """One study, with the lesions of the patient's earlier studies.
+    """One study, with what the store holds of it and of the patient's lesions.
 
     Attributes:
-        priors: Earlier studies, each with the lesions that were last measured in it.
-        known: All the patient's earlier lesions.
-        expected: The result so far: the study, the model, the settings, and the entries added by hand.
+        run: The run so far: the model, the settings and the fingerprint.
+        unlinked: Why it is not compared with other studies that have its patient ID.
     """
 
     planned: Planned
     model: Model
     settings: Settings
-    expected: StudyResult
-    priors: tuple[tuple[StudyEntry, tuple[Finding, ...]], ...] = field(default=(), repr=False)
-    known: tuple[Finding, ...] = field(default=(), repr=False)
+    run: Run
+    excerpt: Excerpt = field(repr=False)
+    unlinked: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a worker hands back: a run with its observations, and the files that show the study with these added."""
+
+    run: Run
+    observations: Sequence[Observation] = ()
+    files: tuple[Files, dict[str, bytes]] | None = None
 
 
 @lru_cache(maxsize=1)
@@ -104,62 +106,40 @@ def run_task(task: Task) -> Outcome:
     except Exception as error:  # Its message may quote a header or a report, so only its kind and place are kept.
         frame = traceback.extract_tb(error.__traceback__)[-1]
         reason = f"unexpected {type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}"
-    return replace(task.expected, status="failed", reason=reason), {}
+    return Outcome(replace(task.run, status="failed", reason=reason))
 
 
 def _measure(task: Task) -> Outcome:
     from pipelines.outputs.study_files import make_files
 
     planned, settings, measurer = task.planned, task.settings, _measurer(task.model)
-    if measurer.model_hash != task.expected.model_hash:
+    if measurer.model_hash != task.run.model_hash:
         raise InputError("its worker has other weights than the rest: install the same model on every machine")
     study = planned.entry.load()
     if study.candidates and not planned.listed and not any(candidate.is_ct for candidate in study.candidates):
-        return replace(task.expected, status="skipped", reason=study.problem), {}
+        return Outcome(replace(task.run, status="skipped", reason=study.problem))
 
-    job = Job(planned.study, Scans(study), measurer, keep_going=True)
+    store, key = Store.of(task.excerpt), planned.study.key
+    stored = store.study(key)
+    job = StudyJob(scans_of(study, stored.supplied), measurer, keep_going=True)
     job.add_requests(planned.requests)
-    marked, reports = _sort_reports(job, study)
-    if annotations := [*marked, *study.segmentations, *study.structure_sets]:
-        job.add_annotations(annotations)
-    for report in [*planned.reports, *reports]:
-        with job.attempt("report"):
-            job.add_report(_report_text(report, planned))
-    for entry, findings in task.priors:
-        with job.attempt("earlier study"):
-            earlier = Scans(entry.load())
-            volumes = [earlier.holding(finding) for finding in findings]
-            for volume in dict.fromkeys(volumes):
-                job.add_prior(volume, [f for f, its in zip(findings, volumes, strict=True) if its is volume])
+    job.add_attachments()
+    if settings.follow_up:
+        job.add_earlier(priors(store.patient(planned.study.patient_key), planned.study))
     used = []
-    if not len(job):
+    # Inputs that have gone are no call for the default work: what came of them is still in the store.
+    asked_before = any(entry.lesion for entry in stored.entries)
+    if not (job.observations or asked_before):
         used.append("questions")
-        job.add_requests(Request(question=question) for question in settings.questions)
-    result, volumes, _ = job.finish(known=task.known, stored=task.expected.entries)
-    result, files = make_files(result, volumes, key_images=settings.key_images)
-    if result.dicom_files:
+        asked = settings.questions
+        job.add_requests([Request()] if asked is None else [Request(question=question) for question in asked])
+    for problem in planned.problems:
+        job.decline("report", problem)
+    if task.unlinked:
+        job.decline("earlier study", task.unlinked)
+    run = replace(task.run, notes=job.notes, fingerprint="" if job.missed_earlier else task.run.fingerprint)
+    store.record(key, job.observations, run)
+    files = make_files(store.study(key), job.scans, key_images=settings.key_images)
+    if any(name.startswith("dicom/") for name in files[1]):
         used.append("key_images")
-    recorded = {"fingerprint": task.expected.fingerprint, "settings": task.expected.settings}
-    return replace(result, **recorded, settings_used=tuple(used)), files  # type: ignore[arg-type]
-
-
-def _sort_reports(job: Job, study: Study) -> tuple[list[File], list[File]]:
-    """Return the SRs that mark places, and those that are text. Our own, back from a PACS, are neither."""
-    marked: list[File] = []
-    texts: list[File] = []
-    for file in study.reports:
-        with job.attempt("report"):
-            if read_dataset(file, pixels=False).get("Manufacturer") != MANUFACTURER:
-                (marked if any(group.graphics for group in read_sr_groups(file)) else texts).append(file)
-    return marked, texts
-
-
-def _report_text(report: str | Path | File, planned: Planned) -> str:
-    if isinstance(report, File):
-        return read_sr_text(report)
-    if isinstance(report, str):
-        return report
-    try:
-        return read_report(report, names=(planned.study.uid, planned.study.accession, planned.study.path))
-    except OSError as error:
-        raise InputError(f"the report's file cannot be read: {error.strerror}") from None
+    return Outcome(replace(run, settings_used=tuple(used)), job.observations, files)

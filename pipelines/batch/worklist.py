@@ -6,23 +6,24 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from medvlm_num.study import Request
+from medvlm_num.study.request import Fields
 from medvlm_num.text import Row, read_table, refuse_misspelt
-from pipelines.study import Request
 
 _STUDY_COLUMNS = ("study", "study_uid", "StudyInstanceUID", "accession", "accession_number", "folder", "VolumeName")
-_WORK_COLUMNS = ("x", "y", "z", "series", "image", "column", "row", "question", "report", "label")
+_WORK_COLUMNS = ("x", "y", "z", "series", "image", "column", "row", "question", "report", "label", "target", "baseline")
 _REPORT_COLUMNS = ("report", "Findings_EN", "Impressions_EN")
 _REPORT_SUFFIXES = (".txt", ".dcm", ".csv", ".tsv", ".pdf", ".doc", ".docx", ".rtf")
 
 
 @dataclass(frozen=True)
 class Line:
-    """One row. `report` is a report's text, or the file that holds it."""
+    """One row. `fields` are the study's `visit` and `baseline`, where they are given."""
 
     number: int
     study: str = field(repr=False)
     requests: tuple[Request, ...] = ()
-    report: str | Path = field(default="", repr=False)
+    fields: Fields = field(default_factory=dict)
 
 
 def read_worklist(path: str | Path, *, root: Path | None = None) -> list[Line]:
@@ -34,7 +35,15 @@ def read_worklist(path: str | Path, *, root: Path | None = None) -> list[Line]:
     study_column = next(column for column in _STUDY_COLUMNS if column in table)
     refuse_misspelt(table.columns, _WORK_COLUMNS, where="the worklist")
     folders = [Path(path).absolute().parent, *([root] if root else [])]
-    return [Line(row.line, row.text(study_column), _requests(row), _report(row, folders)) for row in table]
+    return [
+        Line(row.line, row.text(study_column), _requests(row, folders), _fields(row, ["visit"], ["baseline"]))
+        for row in table
+    ]
+
+
+def _fields(row: Row, texts: list[str], flags: list[str]) -> Fields:
+    given: Fields = {name: row[name] or None for name in texts} | {name: row.flag(name) for name in flags}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _together(row: Row, *columns: str) -> tuple[float, ...] | None:
@@ -46,7 +55,7 @@ def _together(row: Row, *columns: str) -> tuple[float, ...] | None:
     return tuple(value for value in values if value is not None)
 
 
-def _requests(row: Row) -> tuple[Request, ...]:
+def _requests(row: Row, folders: list[Path]) -> tuple[Request, ...]:
     lps, pixel = _together(row, "x", "y", "z"), _together(row, "column", "row")
     image, series, label = row.integer("image"), row["series"], row["label"]
     if lps and pixel:
@@ -57,9 +66,12 @@ def _requests(row: Row) -> tuple[Request, ...]:
         raise row.error("column", "it is empty: give image, column, row together, or name the image in the question")
     requests = []
     if lps or pixel:
-        requests.append(Request(lps=lps, image=image, pixel=pixel, series=series, label=label))
+        fields = _fields(row, ["site"], ["node", "target", "new"])
+        requests.append(Request(lps=lps, image=image, pixel=pixel, series=series, label=label, fields=fields))
     if row["question"]:
         requests.append(Request(question=row["question"], series=series, label="" if requests else label))
+    if report := _report(row, folders):
+        requests.append(Request(report=report))
     return tuple(requests)
 
 

@@ -1,4 +1,4 @@
-"""`medvlm measure`: measure a lesion, answer a question, or check a report or an earlier scan."""
+"""`medvlm measure`: survey a scan, measure a lesion, answer a question, or check a report or an earlier scan."""
 
 from __future__ import annotations
 
@@ -7,16 +7,23 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from medvlm_num.collector import collector_paused
-from pipelines.cli.output import print_json
+from pipelines.cli.fields import add_lesion_options, add_study_options
+from pipelines.cli.output import print_json, printable
 
 if TYPE_CHECKING:
-    from dicom_tools import Measurement
+    from dicom_tools import Answer, Finding, Measurement
+    from medvlm_num.study import Request, Scans
     from pipelines.results import Entry
-    from pipelines.study import Request, Scans
+
+_LESION_OPTIONS = ("node", "site", "target", "new")
+_SHOWN = {"mm": (" mm", 1, 1), "1": ("", 1, 2)}  # A unit as it is printed, its size, and the decimals.
+_MM3_PER_ML = 1000
 
 
 def _numbers(names: str) -> dict[str, Callable[[str], tuple[float, ...]] | str]:
@@ -42,7 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     point("--pixel", **_numbers("COL,ROW"), help="the point on the image that --image names, from 0")
     add("--image", type=int, metavar="N", help="the image number that a viewer shows")
     add("--box", **_numbers("X0,Y0,Z0,X1,Y1,Z1"), help="a rough box around the lesion: two corners in LPS (mm)")
-    add("--label", default="", help="a name for the lesion; use the same one on each date")
+    further: dict[str, Any] = {**_numbers("X,Y,Z"), "action": "append", "default": []}
+    add("--include", **further, help="another point, in LPS, that is part of the lesion; may be repeated")
+    add("--exclude", **further, help="a point, in LPS, that is not part of it; may be repeated")
+    add("--label", default="", help="a name for the lesion; use the same one on each date, or to correct its point")
+    add_lesion_options(parser)
+    add_study_options(parser)
     add("--ask", metavar="TEXT", help='a question, such as "How wide is the body on image 40?"')
     add("--report", type=Path, metavar="FILE", help="measure the lesions in this report: text, DICOM SR or CSV")
     add("--prior", type=Path, metavar="PATH", help="follow the lesions of an earlier study, or of our results for it")
@@ -58,43 +70,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @collector_paused()
 def run(args: argparse.Namespace) -> int:
     from dicom_tools import InputError
-    from medvlm_num.text import read_report
-    from pipelines.results import ResultFolder
-    from pipelines.study import Job, study_id
+    from medvlm_num.study.reports import report_text
+    from pipelines.results import ResultFolder, Run, Store
+    from pipelines.study import StudyJob
 
     # All that can be checked without the model is checked first: importing torch takes seconds.
     requests = _requests(args)
     with warnings.catch_warnings(action="ignore"):  # pydicom's quote the values of tags.
-        scans = _scans(args, exact=bool(requests))
+        scans = _scans(args, exact=any(request.has_point or request.question for request in requests))
     for request in requests:
         scans.target(request)
-    study = study_id(scans.study.identity, scans.study.path, name=scans.study.path)
-    report = args.report and read_report(args.report, names=(study.uid, study.accession, study.path, args.path.name))
+    report = args.report and report_text(args.report, scans.study)
     if args.prior and not args.prior.exists():
         raise InputError("the path given to --prior does not exist")
     with ResultFolder(args.out, inputs=args.path) if args.out else nullcontext() as folder:
+        store = folder.store if folder else Store()
+        key, supplied = store.identify(scans.study.identity, scans.study.path), _supplied(args)
+        if store.has(key) and (stored := store.study(key)).lesions and stored.supplied != supplied:
+            raise InputError("the output folder holds this scan with another --rescale or --spacing: remove it first")
         from medvlm_num import Measurer
 
         measurer = Measurer(args.model, device=args.device)
-        job = Job(study, scans, measurer)
+        job = StudyJob(scans, measurer)
         job.add_requests(requests)
         if report:
             job.add_report(report)
         if args.prior:
-            from pipelines.followup import read_prior
-
-            job.add_prior(*read_prior(args.prior, measurer, before=scans.default.series))
+            job.add_prior_path(args.prior)
+        given = _given(args, "visit", "baseline")
+        run = Run(measurer.model_name, measurer.model_hash, notes=job.notes, by_hand=True, fields=given)
+        with store.db.transaction():
+            store.enrol(scans.study.identity, scans.study.path, supplied)
+            ids = store.record(key, job.observations, run)
         if folder:
-            from pipelines.study.adding import add_to_folder
+            from pipelines.outputs.publish import refresh
 
-            result = add_to_folder(job, folder, _supplied(args))
-        else:
-            result, _, _ = job.finish()
+            refresh(folder, key, scans)
+        result = store.study(key)
 
-    entries = result.entries
-    results = list({id(r): r for r in (e.answer or e.finding for e in entries)}.values())  # Entries share an answer.
+    entries = [result.entry(entry_id) for entry_id in dict.fromkeys(ids)]
     if args.json:
-        print_json(results[0] if len(requests) == 1 and not (args.report or args.prior) else results)
+        results = _as_asked(entries)
+        print_json(results[0] if len(results) == 1 and _is_single(args) else results)
     else:
         print("\n\n".join(map(_describe, entries)) or "Nothing to measure: no lesion with a size was named.")
     for line in [
@@ -105,20 +122,41 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _is_single(args: argparse.Namespace) -> bool:
+    """One point or one question gives one JSON object, and all else a list."""
+    return not (args.report or args.prior) and any((args.lps, args.ras, args.voxel, args.pixel, args.box, args.ask))
+
+
+def _as_asked(entries: list[Entry]) -> list[Finding | Answer]:
+    """Return each lesion's finding, and each answer once, with its findings."""
+    results: list[Finding | Answer] = []
+    for answer, own in groupby(entries, lambda entry: entry.answer):
+        findings = tuple(entry.finding for entry in own)
+        results += [replace(answer, findings=findings if answer.kind else ())] if answer else findings
+    return results
+
+
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
 def _requests(args: argparse.Namespace) -> list[Request]:
     from dicom_tools import InputError
-    from pipelines.study import Request
+    from medvlm_num.study import Request
 
     if (args.image is None) != (args.pixel is None):
         raise InputError("--image and --pixel go together; for a question, name the image in its text")
-    requests = []
-    if args.lps or args.ras or args.voxel or args.pixel or args.box:
-        requests.append(Request(args.lps, args.ras, args.voxel, args.image, args.pixel, args.box, label=args.label))
-    if args.ask and args.ask.strip():
-        requests.append(Request(question=args.ask))
-    if not (requests or args.report or args.prior):
-        raise InputError("say what to measure: a point (--lps, --ras, --voxel, --pixel), --ask, --report or --prior")
-    return requests
+    place = args.lps, args.ras, args.voxel, args.image, args.pixel, args.box
+    point = Request(*place, args.include, args.exclude, label=args.label, fields=_given(args, *_LESION_OPTIONS))
+    if not point.has_point and (args.include or args.exclude or point.fields):
+        option = next(
+            name for name in ("include", "exclude", *_LESION_OPTIONS) if getattr(args, name) not in (None, [])
+        )
+        raise InputError(f"--{option} is about the lesion at a point: give --lps, --ras, --voxel or --pixel too")
+    if args.ask is not None and not args.ask.strip():
+        raise InputError("the question given to --ask is empty")
+    requests = [point] * point.has_point + [Request(question=args.ask or "")] * bool(args.ask)
+    return requests or ([] if args.report or args.prior else [Request()])
 
 
 def _supplied(args: argparse.Namespace) -> dict[str, Any]:
@@ -130,7 +168,7 @@ def _scans(args: argparse.Namespace, *, exact: bool) -> Scans:
     from dicom_tools import read_volume
     from dicom_tools.discovery import find_studies
     from dicom_tools.reading import choose
-    from pipelines.study import Scans
+    from medvlm_num.study import Scans
 
     studies = find_studies(args.path)
     with_ct = [study for study in studies if study.default]
@@ -147,7 +185,10 @@ def _describe(entry: Entry) -> str:
     heading = [finding.tracking_id or finding.label, "needs review" if finding.status == "review" else finding.status]
     if image and image.number is not None:
         heading.append((f"series {image.series_number}, " if image.series_number else "") + f"image {image.number}")
-    rows = [(m.name, _interval(m)) for m in entry.measurements]
+    rows = [("site", finding.site)] if finding.site not in ("", finding.kind) else []
+    rows += [(m.name, _interval(m) + (f", {m.method}" if m.method else "")) for m in entry.measurements]
+    if entry.reading.maker != "model":
+        rows.append(("drawn by", entry.reading.author or "a person"))
     if entry.answer and not finding.kind and finding.status != "declined":
         rows.insert(0, ("answer", entry.answer.text))
     if reported := finding.reported:
@@ -163,9 +204,13 @@ def _describe(entry: Entry) -> str:
     if finding.reason:
         rows.append(("why", finding.reason))
     title = f"{heading[0]}{'' if heading[0].endswith('?') else ':'} {', '.join(heading[1:])}"
-    return "\n".join([title, *(f"  {name:<10} {text}".rstrip() for name, text in rows)])
+    width = max([10, *(len(name) for name, _ in rows)])
+    return "\n".join(map(printable, [title, *(f"  {name:<{width}} {text}".rstrip() for name, text in rows)]))
 
 
 def _interval(m: Measurement, *, sign: str = "") -> str:
-    value, low, high = (format(v, f"{sign}z.{int(m.unit == 'mm')}f") for v in (m.value, m.low, m.high))
-    return f"{value} {m.unit}  (90%: {low} to {high})"
+    unit, size, digits = _SHOWN.get(m.unit, (f" {m.unit}", 1, 0))
+    if m.unit == "mm3" and m.value >= _MM3_PER_ML:
+        unit, size, digits = " mL", _MM3_PER_ML, 1
+    value, low, high = (format(v / size, f"{sign}z.{digits}f") for v in (m.value, m.low, m.high))
+    return f"{value}{unit}" + (f"  (90%: {low} to {high})" if m.low < m.high else "")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from dicom_tools.study import Study
 from medvlm_num.text import read_table
 from pipelines.placing.annotations import annotated_findings
 from pipelines.results import StudyResult, is_result_folder, read_results
+from pipelines.results.locating import open_scans
 
 if TYPE_CHECKING:
     from medvlm_num import Measurer
@@ -80,17 +80,8 @@ def _from_results(results: Sequence[StudyResult], before: Series | None) -> tupl
             f"the earlier results hold {len(results) or 'no'} studies with lesions to follow: one is needed"
         )
     (result,) = results
-    stored = Path(result.study.path)
-    place = next((archive for archive in stored.parents if archive.is_file()), stored)  # It may lie in a zip.
-    if not place.exists():
-        raise InputError("the earlier study's images are no longer at their path in studies.csv: put them back")
-    if result.supplied:
-        return read_volume(place, **result.supplied), result.lesions  # type: ignore[arg-type]
-    study = _one_study([s for s in find_studies(place) if s.identity.study_uid == result.study.uid])
-    counts = Counter(finding.image.series_uid for finding in result.lesions if finding.image)
-    series = counts.most_common(1)[0][0] if counts else ""
-    volume = study.read(series if series and len(study.matching(series)) == 1 else None)
-    return volume, result.lesions
+    placed = next((finding for finding in result.lesions if finding.image), result.lesions[0])
+    return open_scans(result).holding(placed), result.lesions
 
 
 def _from_points(path: Path, measurer: Measurer) -> tuple[Volume, list[Finding]]:

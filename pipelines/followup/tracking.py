@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from scipy import ndimage
 
-from dicom_tools import Change, Finding, InputError, Series, Volume
-from medvlm_num.text import name_key
+from dicom_tools import Change, Finding, InputError, Objection, Series, Volume
+from medvlm_num.study.identity import difference
 from pipelines.followup.registration import Match, Registration, cube
-from pipelines.placing.agreement import NOT_PLACED, doubted, is_same_lesion
+from pipelines.placing.agreement import MATCH, NOT_PLACED, carried_doubt, doubted, is_same_lesion
 from pipelines.placing.blobs import TISSUES, find_blobs
 from pipelines.results.change import with_sizes
 
@@ -42,10 +42,11 @@ def follow_up(
         InputError: The scans are of two patients, or the earlier one has the later date.
     """
     then, now = prior_volume.series or Series(), volume.series or Series()
-    check_same_patient(then, now)
+    if what := difference(then, now):
+        raise InputError(f"the two studies are of different patients: their {what} differ")
     if now.study_date and then.study_date > now.study_date:
         raise InputError("the earlier study is dated after this one: swap them")
-    prior_findings = [prior for prior in prior_findings if not prior.reason.startswith(NOT_PLACED)]
+    prior_findings = [prior for prior in prior_findings if not prior.has(NOT_PLACED)]
     if not prior_findings:
         return []
     earlier, later = prior_volume.axial(), volume.axial()
@@ -57,9 +58,10 @@ def follow_up(
         change = Change(finding.change.outcome if finding.change else "found", then.study_date, long_mm, short_mm)
         change = with_sizes(change, prior.long_axis, finding, now.study_date)
         names = {"label": prior.label, "tracking_id": prior.tracking_id, "tracking_uid": prior.tracking_uid}
-        findings.append(replace(finding, change=change, **names))  # type: ignore[arg-type]
+        finding = finding.objected(*carried_doubt(prior, then.study_date))
+        findings.append(replace(finding, change=change, site=prior.site or finding.site, **names))  # type: ignore[arg-type]
     return [
-        doubted(finding, "another earlier lesion leads here too: if they have merged, count this size once")
+        doubted(finding, MATCH, "another earlier lesion leads here too: if they have merged, count this size once")
         if finding.box
         and any(other.box and is_same_lesion(finding, other) for other in findings if other is not finding)
         else finding
@@ -67,22 +69,12 @@ def follow_up(
     ]
 
 
-def check_same_patient(first: Series, second: Series) -> None:
-    """Refuse two patient IDs or two birth dates, and two names where an ID is missing."""
-    marks = {"patient IDs": (first.patient_id, second.patient_id)}
-    if not (first.patient_id and second.patient_id):
-        marks["names"] = (name_key(first.patient_name), name_key(second.patient_name))
-    marks["birth dates"] = (first.patient_birth_date, second.patient_birth_date)
-    for what, (a, b) in marks.items():
-        if a and b and a != b:
-            raise InputError(f"the two studies are of different patients: their {what} differ")
-
-
 def _missing(
     outcome: Literal["gone", "outside this scan", "not found"], why: str, match: Match | None = None
 ) -> Finding:
     point = tuple(match.point_lps.tolist()) if match else None
-    return Finding("declined", f"{outcome}: {why}", point_lps=point, change=Change(outcome))
+    finding = Finding("declined", point_lps=point, change=Change(outcome))
+    return finding.objected(Objection("declined", outcome, f"{outcome}: {why}"))
 
 
 def _centre(finding: Finding) -> np.ndarray:
@@ -115,11 +107,11 @@ def _find_again(
         # A fitted look finds a border in almost anything, so here the first look must be sure by itself.
         (look,) = measurer.screen(later, [np.array(found.point_lps)])
         if (look.confidence or 0) >= _SURE_LOOK:
-            return doubted(found, "little or nothing of it was left: check that this is the same lesion")
+            return doubted(found, MATCH, "little or nothing of it was left: check that this is the same lesion")
     elif found and not sure:
-        return doubted(found, "the anatomy round it has changed: check that it is the same lesion")
+        return doubted(found, MATCH, "the anatomy round it has changed: check that it is the same lesion")
     elif found and found.long_axis and not 1 / _MAX_RATIO < found.long_axis.value / size_mm < _MAX_RATIO:
-        return doubted(found, "its size has changed over twofold: check that it is the same lesion")
+        return doubted(found, MATCH, "its size has changed over twofold: check that it is the same lesion")
     elif found:
         return found
     if sure and left < _TRACE:

@@ -12,24 +12,25 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from dicom_tools import Finding, Measurement, Volume
+from dicom_tools import Finding, Measurement, Outline, Volume
 from medvlm_num.views import shows_lung
 from pipelines.results import Picture
 
 WINDOWS = {"Lung": (-600, 1500), "Soft tissue": (40, 400), "Bone": (450, 1800)}  # Level and width in HU.
 CALIPER_COLOURS = ((255, 213, 74), (79, 216, 255))
+OUTLINE_COLOUR = (120, 240, 140)
 PANEL_PX = 512
 CAPTION_PX = 48
 TILE_PX = 192
 NEIGHBOURS = 3
 FIELDS_MM = (50, 80, 120, 180, 260, 340, 420, 500, 640)
 
-_GREY = (170, 178, 189)
-_AMBER = (255, 170, 60)
+GREY = (170, 178, 189)
+AMBER = (255, 170, 60)
 _SUBPIXEL_BITS = 4
 
 
-class _Plane:
+class Plane:
     """Millimetres in an axial slice, with x to the right of the screen and y down it."""
 
     def __init__(self, volume: Volume) -> None:
@@ -48,12 +49,23 @@ class _Plane:
         """Map LPS points [..., 3] to this plane's millimetres [..., 2]."""
         return self._volume.to_voxel(np.asarray(points_lps))[..., :2] @ self.from_voxel.T
 
+    def contours(self, outline: Outline, k: int) -> list[np.ndarray]:
+        """Return the closed lines, in this plane's millimetres, in which slice `k` cuts an outline."""
+        return [edge @ self.from_voxel.T for edge in edges(outline.slice(self._volume, k))]
+
     def sample(self, hu: np.ndarray, centre: np.ndarray, field_mm: float, size: int) -> np.ndarray:
         """Cut a square of `size` pixels, as [row, column], from a slice [i, j]."""
         to_voxel, step = np.linalg.inv(self.from_voxel), field_mm / size
         matrix = np.column_stack([to_voxel * step, to_voxel @ (centre - step * (size - 1) / 2)])
         flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(np.asarray(hu.T, np.float32), matrix, (size, size), flags=flags, borderValue=(-1024,))
+
+
+def edges(mask: np.ndarray) -> list[np.ndarray]:
+    """Return a 2D mask's closed contours, each [points, 2] in array indices."""
+    from dicom_tools.mask_geometry import outlines  # scikit-image is slow to import.
+
+    return outlines(mask)
 
 
 def draw_finding(
@@ -65,18 +77,20 @@ def draw_finding(
         stem: The files' path in the result folder, without an ending.
     """
     volume = volume.axial()
-    plane = _Plane(volume)
+    plane = Plane(volume)
     key = finding.key_slice
     if key is None and finding.point_lps and volume.contains(finding.point_lps):
         key = int(np.clip(round(volume.to_voxel(finding.point_lps)[2]), 0, volume.shape[2] - 1))
     if key is None:
         return None, {}
-    lengths = [m for m in measurements if m.endpoints_lps]
+    lengths = [m for m in measurements if m.endpoints_lps and m.key_slice in (None, key)]
+    contours = plane.contours(finding.outline, key) if finding.outline else []
     ends = plane.locate([m.endpoints_lps for m in lengths]) if lengths else np.empty((0, 2, 2))
-    size_mm = max((m.value for m in lengths), default=10.0)
+    extent = np.concatenate([ends.reshape(-1, 2), *contours])
+    size_mm = max([*(m.value for m in lengths), *np.ptp(extent, axis=0).tolist()]) if len(extent) else 10.0
     field_mm: float = next((f for f in FIELDS_MM if f >= min(2 * size_mm, size_mm + 60)), FIELDS_MM[-1])
-    if lengths:
-        centre = (ends.min((0, 1)) + ends.max((0, 1))) / 2
+    if len(extent):
+        centre = (extent.min(axis=0) + extent.max(axis=0)) / 2
     elif finding.point_lps:
         centre = plane.locate(finding.point_lps)
     else:
@@ -92,9 +106,9 @@ def draw_finding(
         window = _choose_window(plane.sample(hu, centre, size_mm + 12, 32))
 
     tiles = np.hstack([plane.sample(slices[:, :, n], centre, field_mm, tile_px) for n in range(len(ks))])
-    stack = Image.fromarray(np.vstack([_grey(tiles, n) for n in range(len(WINDOWS))]))
-    canvas = _panels(plane, hu, window, centre, field_mm, ends, marked=finding.point_lps is not None)
-    _caption(canvas, finding, measurements, volume.sources[key].number, window, field_mm)
+    stack = Image.fromarray(np.vstack([grey(tiles, n) for n in range(len(WINDOWS))]))
+    canvas = _panels(plane, hu, window, centre, field_mm, ends, contours, marked=finding.point_lps is not None)
+    _caption(canvas, finding, lengths, volume.sources[key].number, window, field_mm)
     picture = Picture(
         file=f"{stem}.jpg",
         stack=f"{stem}-slices.jpg",
@@ -104,7 +118,7 @@ def draw_finding(
         window=window,
         calipers=tuple(map(tuple, (ends - centre).reshape(-1, 4).round(3).tolist())),
     )
-    return picture, {picture.file: _jpeg(canvas, subsampling="4:2:2"), picture.stack: _jpeg(stack)}
+    return picture, {picture.file: jpeg(canvas, subsampling="4:2:2"), picture.stack: jpeg(stack)}
 
 
 def _choose_window(hu: np.ndarray) -> int:
@@ -114,33 +128,43 @@ def _choose_window(hu: np.ndarray) -> int:
     return 2 if (hu > 300).mean() > 0.25 else 1
 
 
-def _grey(hu: np.ndarray, window: int) -> np.ndarray:
+def grey(hu: np.ndarray, window: int) -> np.ndarray:
     level, width = list(WINDOWS.values())[window]
     return np.clip((hu - (level - width / 2)) * (255 / width) + 0.5, 0, 255).astype(np.uint8)
 
 
 def _panels(
-    plane: _Plane, hu: np.ndarray, window: int, centre: np.ndarray, field_mm: float, ends: np.ndarray, *, marked: bool
+    plane: Plane,
+    hu: np.ndarray,
+    window: int,
+    centre: np.ndarray,
+    field_mm: float,
+    ends: np.ndarray,
+    contours: Sequence[np.ndarray],
+    *,
+    marked: bool,
 ) -> Image.Image:
-    """Draw the whole slice on the left, and the close-up with calipers on the right."""
+    """Draw the whole slice on the left, and the close-up with its outline and calipers on the right."""
     whole, close = (
-        cv2.cvtColor(_grey(plane.sample(hu, at, side_mm, PANEL_PX), window), cv2.COLOR_GRAY2RGB)
+        cv2.cvtColor(grey(plane.sample(hu, at, side_mm, PANEL_PX), window), cv2.COLOR_GRAY2RGB)
         for at, side_mm in ((plane.centre, plane.field_mm), (centre, field_mm))
     )
     middle = (PANEL_PX - 1) / 2
     if field_mm < plane.field_mm / 2:
         corners = centre + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1], [-1, -1]]) * field_mm / 2
-        _line(whole, (corners - plane.centre) * PANEL_PX / plane.field_mm + middle, CALIPER_COLOURS[0])
+        line(whole, (corners - plane.centre) * PANEL_PX / plane.field_mm + middle, CALIPER_COLOURS[0])
+    for contour in contours:
+        line(close, (contour - centre) * PANEL_PX / field_mm + middle, OUTLINE_COLOUR)
     for pair, colour in zip((ends - centre) * PANEL_PX / field_mm + middle, cycle(CALIPER_COLOURS)):
         along = (pair[1] - pair[0]) / max(float(np.linalg.norm(pair[1] - pair[0])), 1e-6)
         tick = 6 * np.array([[-along[1], along[0]], [along[1], -along[0]]])
         for points in (pair, pair[0] + tick, pair[1] + tick):
-            _line(close, points, colour)
+            line(close, points, colour)
     if marked and not len(ends):
         for arm in np.array([[1, 0], [0, 1], [-1, 0], [0, -1]]):
-            _line(close, middle + np.outer([10, 26], arm), _AMBER)
+            line(close, middle + np.outer([10, 26], arm), AMBER)
     bar_px = _scale_bar_mm(field_mm) * PANEL_PX / field_mm
-    _line(close, np.array([[16, 494], [16, 500], [16 + bar_px, 500], [16 + bar_px, 494]]), (255, 255, 255))
+    line(close, np.array([[16, 494], [16, 500], [16 + bar_px, 500], [16 + bar_px, 494]]), (255, 255, 255))
     close[:, :2] = 0
     return Image.fromarray(np.vstack([np.hstack([whole, close]), np.zeros((CAPTION_PX, 2 * PANEL_PX, 3), np.uint8)]))
 
@@ -149,7 +173,7 @@ def _scale_bar_mm(field_mm: float) -> int:
     return 10 if field_mm <= 180 else 100
 
 
-def _line(panel: np.ndarray, points: np.ndarray, colour: tuple[int, int, int]) -> None:
+def line(panel: np.ndarray, points: np.ndarray, colour: tuple[int, int, int]) -> None:
     """Draw a thin line with a dark edge, so that it shows on white and on black."""
     fixed = [np.round(points * 2**_SUBPIXEL_BITS).astype(np.int32)]
     cv2.polylines(panel, fixed, False, (20, 20, 20), 2, cv2.LINE_AA, _SUBPIXEL_BITS)
@@ -159,20 +183,20 @@ def _line(panel: np.ndarray, points: np.ndarray, colour: tuple[int, int, int]) -
 def _caption(
     canvas: Image.Image,
     finding: Finding,
-    measurements: Sequence[Measurement],
+    lengths: Sequence[Measurement],
     image: int | None,
     window: int,
     field_mm: float,
 ) -> None:
     draw = ImageDraw.Draw(canvas)
 
-    def write(x: float, y: float, text: str, colour: tuple[int, int, int] = _GREY, anchor: str = "lm") -> None:
-        draw.text((x, y), text, colour, _font(), anchor)
+    def write(x: float, y: float, text: str, colour: tuple[int, int, int] = GREY, anchor: str = "lm") -> None:
+        draw.text((x, y), text, colour, font(), anchor)
 
     for x, y, side in ((10, 256, "R"), (PANEL_PX - 10, 256, "L"), (256, 12, "A")):
         write(x, y, side, anchor="mm")
     draw.text(
-        (PANEL_PX + 22, 486), f"{_scale_bar_mm(field_mm)} mm", "white", _font(), "lm", stroke_width=1, stroke_fill=0
+        (PANEL_PX + 22, 486), f"{_scale_bar_mm(field_mm)} mm", "white", font(), "lm", stroke_width=1, stroke_fill=0
     )
     series = finding.image and finding.image.series_number
     name = finding.tracking_id or finding.kind
@@ -181,24 +205,23 @@ def _caption(
     top, bottom = PANEL_PX + 14, PANEL_PX + 35
     write(10, top, ", ".join(filter(None, [*place, f"{list(WINDOWS)[window].lower()} window"])), (235, 238, 242))
     write(10, bottom, "Unverified. Research use only. Brackets give 90% intervals.")
-    lengths = [m for m in measurements if m.endpoints_lps]
     for n, m in enumerate(lengths):
-        text = f"{m.name} {m.value:.1f} mm ({m.low:.1f} to {m.high:.1f})"
+        text = f"{m.name} {m.value:.1f} mm" + f" ({m.low:.1f} to {m.high:.1f})" * (m.low < m.high)
         write(
             PANEL_PX - 60 * (len(lengths) > 2) + 10 + 270 * (n // 2), (top, bottom)[n % 2], text, CALIPER_COLOURS[n % 2]
         )
     if finding.status != "measured":
         warning = "NEEDS REVIEW" if finding.status == "review" else "NOT MEASURED"
         draw.rectangle((2 * PANEL_PX - 128, 0, 2 * PANEL_PX, 26), "black")
-        write(2 * PANEL_PX - 64, 13, warning, _AMBER, "mm")
+        write(2 * PANEL_PX - 64, 13, warning, AMBER, "mm")
 
 
 @cache
-def _font() -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
+def font() -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
     return ImageFont.load_default(15)
 
 
-def _jpeg(image: Image.Image, **options: str) -> bytes:
+def jpeg(image: Image.Image, **options: str) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=88, **options)
     return buffer.getvalue()

@@ -1,32 +1,69 @@
-"""Write a result folder's measurements.csv, studies.csv and index.html from its stored results."""
+"""Bring a result folder's files up to date with its store."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 
+from dicom_tools import InputError
+from medvlm_num.study import Scans
 from medvlm_num.text import write_table
 from pipelines.outputs.review import render_page
-from pipelines.outputs.tables import MEASUREMENT_COLUMNS, STUDY_COLUMNS, measurement_rows, study_row
-from pipelines.results import ResultFolder
+from pipelines.outputs.tables import MEASUREMENT_COLUMNS, STUDY_COLUMNS, Row, rounded, table_rows
+from pipelines.results import ResultFolder, StudyResult
+from pipelines.results.locating import open_scans
 
 
-def publish(folder: ResultFolder, keys: Sequence[str], *, not_sent: Mapping[str, str] | None = None) -> None:
-    """Rebuild the tables and the page, holding one study in memory at a time.
+def refresh(folder: ResultFolder, key: str, scans: Scans | None = None, *, tables: bool = True) -> StudyResult:
+    """Make every view show a change to a study, and return its result.
+
+    The patient's other studies are seen to as well, since a lesion's name, its doubts and signatures reach them.
 
     Args:
-        keys: The studies to show, in order. Each must have a stored result.
-        not_sent: Why a delivery has just failed, by study key.
+        scans: The study's scans, if they are open already.
+        tables: With False, the tables and index.html wait for a later `publish`.
     """
+    result = update_files(folder, key, scans)
+    for other in folder.store.chart(key).results.values():
+        if other.study.key != key and other.made.look != other.look:
+            update_files(folder, other.study.key)
+    if tables:
+        publish(folder)
+    return result
 
-    def study_rows() -> Iterator[dict[str, object]]:
-        for result in folder.results():
-            failure = (not_sent or {}).get(result.study.key)
-            yield study_row(result, f"not sent: {failure}" if failure else "sent" * folder.was_sent(result))
 
-    folder.set_study_keys(keys)
-    with folder.replacing("measurements.csv", newline="", encoding="utf-8-sig", errors="replace") as file:
-        write_table(file, MEASUREMENT_COLUMNS, (row for result in folder.results() for row in measurement_rows(result)))
-    with folder.replacing("studies.csv", newline="", encoding="utf-8-sig", errors="replace") as file:
-        write_table(file, STUDY_COLUMNS, study_rows())
-    with folder.replacing("index.html", encoding="utf-8") as file:
-        file.writelines(render_page(folder.results(), study_rows()))
+def update_files(folder: ResultFolder, key: str, scans: Scans | None = None) -> StudyResult:
+    """Make a study's pictures, DICOM objects and markups anew, unless they are up to date.
+
+    Without its scan that cannot be done. Then what is out of date goes, and a later call tries again.
+    """
+    from pipelines.outputs.study_files import make_files  # highdicom is slow to import.
+
+    while not folder.has_files(result := folder.store.study(key)):
+        pictures = {entry.look: entry.picture for entry in result.entries if entry.picture}
+        names = tuple(name for picture in pictures.values() for name in (picture.file, picture.stack) if name)
+        made = replace(result.made, look="", names=names, pictures=pictures), dict[str, bytes]()
+        with suppress(InputError):
+            made = make_files(result, scans or open_scans(result), key_images=result.made.key_images)
+        if saved := folder.save_files(key, *made):
+            return saved
+    return result
+
+
+def publish(folder: ResultFolder) -> None:
+    """Rewrite measurements.csv, studies.csv and index.html, holding a few studies in memory at a time."""
+
+    def studies() -> Iterator[Row]:
+        return (study for study, _ in table_rows(folder.store))
+
+    def findings() -> Iterator[Row]:
+        return (row for _, rows in table_rows(folder.store) for row in rows)
+
+    with folder.writing:
+        with folder.replacing("measurements.csv", newline="", encoding="utf-8-sig", errors="replace") as file:
+            write_table(file, MEASUREMENT_COLUMNS, map(rounded, findings()))
+        with folder.replacing("studies.csv", newline="", encoding="utf-8-sig", errors="replace") as file:
+            write_table(file, STUDY_COLUMNS, studies())
+        with folder.replacing("index.html", encoding="utf-8") as file:
+            file.writelines(render_page(findings(), studies()))

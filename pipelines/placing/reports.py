@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from dicom_tools import Finding, InputError, Volume
+from dicom_tools import Finding, InputError, Objection, Volume
 from medvlm_num.text import Mention, find_measurements
 from medvlm_num.views import View
-from pipelines.placing.agreement import NOT_PLACED, doubted, is_same_lesion, size_mismatch, with_reported
+from pipelines.placing.agreement import NOT_PLACED, PLACING, doubted, is_same_lesion, size_mismatch, with_reported
 from pipelines.placing.blob_shape import Shape, describe
 from pipelines.placing.blobs import TISSUES, Blob, Tissue, find_blobs
 
@@ -93,7 +93,8 @@ def _label(mention: Mention) -> str:
 
 def _unplaced(mention: Mention, why: str) -> Finding:
     reason = f"{NOT_PLACED}: {why}; give a point in the lesion to measure it"
-    return with_reported(Finding("declined", reason, label=_label(mention)), mention)
+    finding = Finding("declined", label=_label(mention)).objected(Objection("declined", NOT_PLACED, reason))
+    return with_reported(finding, mention)
 
 
 def _place(
@@ -132,11 +133,15 @@ def _place(
     if best < _CLEAR_SHARE * (1 + best + others) or second > _PLAIN_LESION:
         if size_mismatch(mention, winner) > _FAR_OFF:
             return volume, _unplaced(mention, "nothing on that image clearly fits it")
-        finding = doubted(finding, "it is the best fit on that image, but not by far: check that it is the one meant")
+        finding = doubted(
+            finding, PLACING, "it is the best fit on that image, but not by far: check that it is the one meant"
+        )
     elif ranked[0].tissue != "lung" and mention.site not in ("liver", "spleen", "aorta"):
-        finding = doubted(finding, "here bowel, vessels and muscle can look alike: check that it is the one meant")
+        finding = doubted(
+            finding, PLACING, "here bowel, vessels and muscle can look alike: check that it is the one meant"
+        )
     if len(fitting) > 1:
-        finding = doubted(finding, "several volumes have that image number: check that this is the one meant")
+        finding = doubted(finding, PLACING, "several volumes have that image number: check that this is the one meant")
     return volume, finding
 
 

@@ -1,6 +1,33 @@
-"""What `measure --out` and `batch` store: one record per study, and the tables made from the records."""
+"""A result folder and its store. The store only grows; the tables, SRs and pages are views of it."""
 
 from pipelines.results.folder import ResultFolder, is_result_folder, read_results
-from pipelines.results.record import Entry, Picture, StudyId, StudyResult
+from pipelines.results.record import (
+    Conflict,
+    Decision,
+    Entry,
+    Files,
+    Lesion,
+    Picture,
+    Reading,
+    Run,
+    StudyId,
+    StudyResult,
+)
+from pipelines.results.store import Store
 
-__all__ = ["Entry", "Picture", "ResultFolder", "StudyId", "StudyResult", "is_result_folder", "read_results"]
+__all__ = [
+    "Conflict",
+    "Decision",
+    "Entry",
+    "Files",
+    "Lesion",
+    "Picture",
+    "Reading",
+    "ResultFolder",
+    "Run",
+    "Store",
+    "StudyId",
+    "StudyResult",
+    "is_result_folder",
+    "read_results",
+]

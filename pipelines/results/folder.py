@@ -1,7 +1,8 @@
-"""The output folder. One process writes it, and a kill or a full disk at any moment leaves it usable."""
+"""The output folder: its store, and the files that show it. A kill or a full disk at any moment leaves it usable."""
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,12 +14,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from dicom_tools import InputError
-from medvlm_num.files import check_folder
-from pipelines.results.record import FORMAT_VERSION, StudyResult, digest, load_versioned, to_json
+from medvlm_num.files import check_folder, make_private, private_file
+from pipelines.results.record import FORMAT_VERSION, Files, StudyResult
+from pipelines.results.store import Store
 
-MANIFEST = "medvlm.json"
-STUDY_FOLDERS = ("dicom", "pictures", "markups")  # Each holds one folder per study.
-_OUR_NAMES = ("measurements.csv", "studies.csv", "index.html", "results", *STUDY_FOLDERS)
+MANIFEST, STORE = "medvlm.json", "store.sqlite"
+ORIGINALS = "format-1"  # Where a migration keeps what release 0.1 wrote.
+STUDY_FOLDERS = ("dicom", "pictures", "markups", "masks")  # Each holds one folder per study.
+TABLES = ("measurements.csv", "studies.csv", "index.html")
+_OUR_NAMES = (*TABLES, STORE, ORIGINALS, *STUDY_FOLDERS)
 
 
 def is_result_folder(path: str | Path) -> bool:
@@ -28,13 +32,11 @@ def is_result_folder(path: str | Path) -> bool:
 
 def read_results(path: str | Path) -> Iterator[StudyResult]:
     """Yield the results that a folder's tables show, in their order."""
-    if not is_result_folder(path):
-        raise InputError(f"that folder holds no results: it has no {MANIFEST}")
-    return ResultFolder(path).results()
+    return ResultFolder.existing(path).results()
 
 
 class ResultFolder:
-    """Reads at any time, and writes inside a `with` block, which locks other runs out.
+    """Reads at any time. A `with` block makes or upgrades the folder, for writing. Several may be open at once.
 
     Args:
         inputs: Where the scans lie. The folder may not be in there, or its DICOM objects would become inputs.
@@ -46,77 +48,131 @@ class ResultFolder:
         if inputs is not None and self.path.is_relative_to(Path(inputs).resolve()):
             raise InputError("the output folder lies among the scans, which are never written to: choose another")
         self.private = self.path / ".medvlm"
-        self._lock = FileLock(self.private / "lock")
+        self.writing = FileLock(self.private / "files.lock", mode=0o600)  # Held, briefly, by whoever writes files.
+        self._store: Store | None = None
+
+    @classmethod
+    def existing(cls, path: str | Path) -> ResultFolder:
+        """Return a folder that holds results, or raise InputError."""
+        if not is_result_folder(path):
+            raise InputError(f"that folder holds no results: it has no {MANIFEST}")
+        return cls(path)
 
     def __enter__(self) -> ResultFolder:
-        if not is_result_folder(self.path) and (taken := [n for n in _OUR_NAMES if (self.path / n).exists()]):
-            raise InputError(f"the output folder holds a {taken[0]} that medvlm did not write: choose another folder")
-        self.study_keys()  # A newer format is refused before anything is touched.
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)  # Results name patients.
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError("another run is writing to this output folder: wait for it, or choose another") from None
-        if not is_result_folder(self.path):
-            self.set_study_keys([])
+        if not self._format() and not self.private.is_dir():
+            for name in (name for name in _OUR_NAMES if (self.path / name).exists()):
+                raise InputError(f"the output folder holds a {name} that medvlm did not write: choose another folder")
+        make_private(self.path, [*_OUR_NAMES, MANIFEST, "results", "decisions.csv", self.private.name])
+        self.private.mkdir(mode=0o700, exist_ok=True)
+        self.__exit__()
+        with self.writing:
+            if (version := self._format()) < FORMAT_VERSION:
+                (self.path / STORE).touch(0o600)
+            self._store = self._open()
+            if version < FORMAT_VERSION or (self.path / "results").is_dir():
+                from pipelines.results.migration import upgrade
+
+                upgrade(self, version)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._lock.release()
+        if self._store:
+            self._store.db.close()
+        self._store = None
 
-    def study_keys(self) -> list[str]:
-        """Return the keys of the studies that the tables show."""
+    @property
+    def store(self) -> Store:
+        """The store. Outside a `with` block, that of a folder which is missing or of format 1 lives in memory."""
+        if not self._store:
+            if (version := self._format()) == FORMAT_VERSION:
+                self._store = self._open()
+            else:
+                from pipelines.results.migration import copy_in
+
+                self._store = Store()
+                if version:
+                    copy_in(self.path, self._store)
+        return self._store
+
+    def _open(self) -> Store:
+        if not (self.path / STORE).is_file():
+            raise InputError(f"the result folder has lost its {STORE}: restore it from a backup")
+        return Store(self.path / STORE)
+
+    def _format(self) -> int:
+        """Return the folder's format, or 0 if it holds no results. A newer one is refused."""
         try:
-            return load_versioned((self.path / MANIFEST).read_bytes(), "the result folder")["studies"]
+            version = int(json.loads((self.path / MANIFEST).read_bytes())["format_version"])
         except FileNotFoundError:
-            return []
-        except InputError:
-            raise
-        except (ValueError, KeyError):
-            raise InputError(f"the result folder's {MANIFEST} is damaged: choose another folder") from None
+            return 0
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"the result folder's {MANIFEST} is damaged: restore it from a backup") from None
+        if version > FORMAT_VERSION:
+            raise InputError(f"the folder has format {version}, and this medvlm-num reads {FORMAT_VERSION}: upgrade it")
+        return version
 
-    def set_study_keys(self, keys: Sequence[str]) -> None:
-        """Record which studies the tables show."""
-        self.write(MANIFEST, to_json({"format_version": FORMAT_VERSION, "studies": keys}).encode())
-
-    def has(self, key: str) -> bool:
-        """Tell whether a study has a stored result."""
-        return (self.path / f"results/{key}.json").exists()
-
-    def load(self, key: str) -> StudyResult | None:
-        """Return a study's stored result, or None if there is no whole one."""
+    @contextmanager
+    def sole_batch(self) -> Iterator[None]:
+        """Keep other batches out, which would only do the same work again."""
+        lock = FileLock(self.private / "lock", timeout=0, mode=0o600)
         try:
-            return StudyResult.from_json((self.path / f"results/{key}.json").read_bytes())
-        except FileNotFoundError:
-            return None
+            lock.acquire()
+        except Timeout:
+            raise InputError("another run is writing to this output folder: wait for it, or choose another") from None
+        try:
+            yield
+        finally:
+            lock.release()
 
     def results(self) -> Iterator[StudyResult]:
         """Yield the results that the tables show, in their order."""
-        for key in self.study_keys():
-            if (result := self.load(key)) is None:
-                raise InputError(f"results/{key}.json is missing or damaged: run the command that wrote it again")
-            yield result
+        return self.store.results()
 
-    def save(self, result: StudyResult, files: Mapping[str, bytes]) -> None:
-        """Replace a study's result and files. The record goes last, so one that exists has all its files."""
-        record = f"results/{result.study.key}.json"
-        if (before := self.load(result.study.key)) and before.added:  # No rerun would bring these back after a kill.
-            self.write(record, to_json(replace(before, entries=before.added, files=(), fingerprint="")).encode())
-        else:
-            (self.path / record).unlink(missing_ok=True)
-        for name in STUDY_FOLDERS:
-            if (old := self.path / name / result.study.key).exists():
-                shutil.rmtree(old)
-        for name, data in {**files, record: to_json(result).encode()}.items():
-            self.write(name, data)
+    def has_files(self, result: StudyResult) -> bool:
+        """Tell whether a study's files are all there, and show it as it now is."""
+        if not result.entries and not result.made.names:
+            return True
+        return result.made.look == result.look and all((self.path / name).exists() for name in result.files)
 
-    def was_sent(self, result: StudyResult, url: str | None = None) -> bool:
-        """Tell whether these very DICOM objects have reached `url`, or without it any PACS."""
-        return any((self.private / "sent" / digest(result.dicom_files)).glob(digest(url) if url else "*"))
+    def save_files(self, key: str, files: Files, contents: Mapping[str, bytes]) -> StudyResult | None:
+        """Replace a study's files, and return its result; or None, if it has changed since they were made.
 
-    def mark_sent(self, result: StudyResult, url: str) -> None:
-        """Keep the receipt that `was_sent` looks for."""
-        self.write(f"{self.private.name}/sent/{digest(result.dicom_files)}/{digest(url)}", b"")
+        Args:
+            contents: By name. A file of `files` that is not in here stays as it is.
+        """
+        with self.writing:
+            result = self.store.study(key)
+            if files.look and files.look != result.look:
+                return None
+            for name, data in contents.items():
+                self.write(name, data)
+            kept = {self.path / name for name in files.names}
+            for old in (file for name in STUDY_FOLDERS for file in (self.path / name / key).glob("*")):
+                if old not in kept:
+                    old.unlink()
+            if files != result.made:
+                self.store.set_files(key, files)
+        entries = tuple(replace(entry, picture=files.pictures.get(entry.look)) for entry in result.entries)
+        return replace(result, entries=entries, made=files)
+
+    def remove(self, keys: Sequence[str]) -> None:
+        """Erase studies with all that was measured and decided in them. Call `publish` afterwards.
+
+        The tables that a migration kept go too, if they name one of them.
+        """
+        with self.writing:
+            originals = self.path / ORIGINALS
+            for key in keys:  # The store goes last, so that the same command finishes the work after a kill.
+                self.store.study(key)
+                for folder in (base / name / key for base in (self.path, originals) for name in STUDY_FOLDERS):
+                    if folder.exists():
+                        shutil.rmtree(folder)
+                if (record := originals / "results" / f"{key}.json").exists():
+                    for file in (*(originals / name for name in (*TABLES, "decisions.csv")), record):
+                        file.unlink(missing_ok=True)
+            for name in TABLES:
+                (self.path / name).unlink(missing_ok=True)
+            self.store.remove(keys)
 
     def write(self, name: str, data: bytes) -> None:
         """Write a whole file, or nothing."""
@@ -125,14 +181,16 @@ class ResultFolder:
 
     @contextmanager
     def replacing(self, name: str, mode: str = "w", **options: Any) -> Iterator[Any]:
-        """Open a file that takes the place of `name` once it is wholly on disk."""
+        """Open a private file that takes the place of `name` once it is wholly on disk."""
         target, partial = self.path / name, self.private / "partial"
-        try:
-            with partial.open(mode, **options) as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            target.parent.mkdir(parents=True, exist_ok=True)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with self.writing:
+            try:
+                with private_file(partial, mode, **options) as file:
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                for folder in reversed(Path(name).parents[:-1]):
+                    (self.path / folder).mkdir(mode=0o700, exist_ok=True)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)

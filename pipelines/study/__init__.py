@@ -1,6 +1,6 @@
-"""The job on one study that `medvlm measure` and `medvlm batch` share."""
+"""The job on one study, with the sources that only the command has: its annotations, and earlier studies."""
 
-from pipelines.study.job import Job
-from pipelines.study.requests import Request, Scans, Target, study_id
+from pipelines.results.locating import open_scans, scans_of
+from pipelines.study.job import Prior, StudyJob, priors
 
-__all__ = ["Job", "Request", "Scans", "Target", "study_id"]
+__all__ = ["Prior", "StudyJob", "open_scans", "priors", "scans_of"]

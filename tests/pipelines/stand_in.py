@@ -56,7 +56,7 @@ class StandIn:
         if accession.startswith("SLOW"):
             time.sleep(0.1)
 
-    def measure(self, volume, *, lps, box_lps=None, label=""):
+    def measure(self, volume, *, lps, box_lps=None, label="", **further):
         return replace(self.measure_many(volume, [lps])[0], label=label)
 
     def measure_many(self, volume, points_lps):
@@ -90,7 +90,12 @@ class StandIn:
         k = volume.shape[2] // 2
         labels, _ = ndimage.label(volume.slice(k) > -500)
         sizes = extents(volume, labels == np.bincount(labels[labels > 0]).argmax(), k, ["width", "depth"])
-        return Answer("measured", "It is so wide.", tuple(sizes), kind="body", key_slice=k, image=volume.sources[k])
+        place = {"kind": "body", "key_slice": k, "image": volume.sources[k]}
+        finding = Finding("measured", site="body", others=tuple(sizes), **place)
+        return Answer("measured", "It is so wide.", tuple(sizes), findings=(finding,), **place)
+
+    def survey(self, volume):
+        return [self.ask(volume, "body")]
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ def test_every_study_and_unmatched_line_gets_one_row(site, capfd):
         "007": ("11.0", "point"),
         "CRASH-ONCE": ("11.0", "point"),
         "": ("7.0", "point"),
-        "unlisted": ("", "question"),
+        "unlisted": ("", "survey"),
     }
     assert contents(site.root) == inputs
     said = "".join(capfd.readouterr()) + str(summary) + "".join(row["reason"] for row in site.studies.values())
@@ -122,7 +122,7 @@ def test_a_change_redoes_just_what_it_affects(site):
     assert site.measured == ["b"]
     site.run("b" * 64, settings=settings)
     assert site.measured == ["a", "b", "c"]
-    assert len(list(site.out.glob("dicom/*/SR*"))) == len(site.rows) == 3
+    assert len(list(site.out.glob("dicom/*/SR*"))) == len({row["study"] for row in site.rows}) == 3
     for result in read_results(site.out):
         assert (result.model_hash, result.settings) == ("b" * 64, settings.model_dump())
 
@@ -135,7 +135,7 @@ def test_a_dry_run_says_what_is_left_and_writes_nothing(site):
     write_study(site.root, "b")
     before = contents(site.out)
     summary = site.run(dry_run=True)
-    assert (summary.up_to_date, [row["work"] for row in summary.planned]) == (1, ["the default questions"])
+    assert (summary.up_to_date, [row["work"] for row in summary.planned]) == (1, ["a survey"])
     assert contents(site.out) == before and not site.measured
 
 
@@ -158,7 +158,7 @@ def test_a_killed_run_finishes_with_the_same_rows_and_files(site, tmp_path):
     assert {p.relative_to(resumed) for p in contents(resumed)} == {p.relative_to(site.out) for p in contents(site.out)}
 
 
-@pytest.mark.parametrize("writes", [3, 9, 14])
+@pytest.mark.parametrize("writes", [3, 9, 12])
 def test_a_full_disk_loses_nothing(site, monkeypatch, writes):
     site.add("a", "b")
     left = iter(range(writes))
@@ -191,14 +191,14 @@ def test_our_own_report_in_a_study_is_no_new_work(site):
     (site.root / "folder-a" / "ours.dcm").write_bytes(report.read_bytes())
     site.worklist.unlink()
     site.run()
-    assert [row["source"] for row in site.rows] == ["question"]
+    assert [row["source"] for row in site.rows] == ["point"]
 
     theirs = dcmread(site.root / "folder-a" / "ours.dcm")
     theirs.Manufacturer = "A viewer"
     theirs.save_as(site.root / "folder-a" / "ours.dcm")
     site.run()
     (row,) = site.rows
-    assert (row["source"], row["lesion"], float(row["x"])) == ("annotation", "ball", BALL_LPS[0])
+    assert (row["source"], row["lesion"], float(row["x"])) == ("point + annotation", "ball", BALL_LPS[0])
 
 
 def test_unsafe_output_folders_are_refused(site):
@@ -211,8 +211,8 @@ def test_unsafe_output_folders_are_refused(site):
         site.run()
     (site.out / "studies.csv").unlink()
     with ResultFolder(site.out):
-        (site.out / "medvlm.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(InputError, match="format 2"):
+        (site.out / "medvlm.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(InputError, match="format 3"):
         site.run()
 
 

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from dicom_tools import InputError
+from medvlm_num.study import Request
 from pipelines.batch import Settings, make_plan, read_settings
 from pipelines.batch.worklist import read_worklist
-from pipelines.study import Request
 from tests.pipelines.stand_in import write_study
 
 SAMPLES = Path(__file__).parents[3] / "sample_configs"
@@ -49,7 +49,7 @@ def test_a_bad_worklist_is_refused_with_its_cause(tmp_path, text, error):
 def test_the_samples_are_valid():
     lines = read_worklist(SAMPLES / "worklist.csv")
     assert lines[1].requests == (Request(image=81, pixel=(373, 309), series="2", label="middle nodule"),)
-    assert lines[2].requests[0].question and lines[3].report.startswith("A 21 x 16 mm")
+    assert lines[2].requests[0].question and lines[3].requests[0].report.startswith("A 21 x 16 mm")
     assert read_settings(SAMPLES / "site.toml") == Settings()
 
 
@@ -78,6 +78,9 @@ def test_a_study_is_found_by_any_of_its_names_but_never_by_a_shared_one(tmp_path
     names = ["1.2.3.4", "A1", "a1", "ward/one/", "ward\\one", "folder-A1", str(root / "ward/one"), "ward", "1.2E+11"]
     plan = make_plan(root, read_worklist(saved(tmp_path, "study,question\n" + "".join(f"{n},Q\n" for n in names))))
     first, second = plan.studies
-    assert (len(first.requests), second.listed) == (7, False)
-    assert [[report.name for report in study.reports] for study in plan.studies] == [["report.txt"], ["B2.txt"]]
+    assert (len(first.requests), second.listed) == (2, False)
+    assert [[r.report.name for r in study.requests if r.report] for study in plan.studies] == [
+        ["report.txt"],
+        ["B2.txt"],
+    ]
     assert "2 studies" in plan.unmatched[0].reason and "rounded" in plan.unmatched[1].reason

@@ -6,7 +6,6 @@ import nibabel as nib
 import pytest
 
 import medvlm_num
-from dicom_tools import InputError
 from pipelines.batch import run_batch
 from pipelines.cli import main
 from pipelines.followup import read_prior
@@ -89,13 +88,11 @@ def test_a_batch_keeps_what_was_added_by_hand(measure, tmp_path):
             (row["accession"], row["long_mm"]) for row in read_rows(tmp_path / "out/measurements.csv") if row["lesion"]
         ]
 
-    assert lesions_after_batch() == [("b", "11.0"), ("a", "11.0")]
-    with pytest.raises(InputError, match="added with another model"):
-        lesions_after_batch(name="b" * 64)
+    assert lesions_after_batch() == lesions_after_batch(name="b" * 64) == [("a", "11.0"), ("b", "11.0")]
     victim = next((tmp_path / "in/folder-b").iterdir())
     victim.write_bytes(victim.read_bytes()[:3000])
-    assert lesions_after_batch() == [("b", "11.0"), ("a", "11.0")]
-    assert read_rows(tmp_path / "out/studies.csv")[0]["status"] == "failed"
+    assert lesions_after_batch() == [("a", "11.0"), ("b", "11.0")]
+    assert read_rows(tmp_path / "out/studies.csv")[1]["status"] == "failed"
 
 
 def test_calls_add_up_in_one_folder_and_a_repeat_doubles_nothing(measure, tmp_path):
@@ -113,7 +110,7 @@ def test_calls_add_up_in_one_folder_and_a_repeat_doubles_nothing(measure, tmp_pa
         ("--lps 0,0,0", "empty", "found no DICOM"),
         ("--lps 900,0,0", "folder-a", "outside the scan"),
         ("--image 6", "folder-a", "go together"),
-        ("", "folder-a", "say what to measure"),
+        ("--node", "folder-a", "about the lesion at a point"),
         ("--lps 6,-4,10 --out folder-a/out", "folder-a", "among the scans"),
         ("--report gone/nosuch.txt", "folder-a", "medvlm: nosuch.txt: no such file"),
     ],

@@ -4,10 +4,12 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from dicom_tools import Change, Measurement, Reported
-from pipelines.outputs.publish import publish
-from pipelines.outputs.study_files import make_files
-from pipelines.results import Entry, ResultFolder, StudyId, StudyResult
+from dicom_tools import Change, Measurement, Reported, Series
+from dicom_tools.candidate import Candidate
+from dicom_tools.study import Study
+from medvlm_num.study import Observation, Scans
+from pipelines.outputs.publish import publish, update_files
+from pipelines.results import ResultFolder, Run
 from tests.pipelines.stand_in import BALL_LPS, StandIn, ball_volume, read_rows
 
 MARKUP = '</script><img src=x onerror="document.title=1">'
@@ -21,21 +23,29 @@ def folder(tmp_path_factory):
     """Two dates of one patient, a failed study, and 5,000 more findings."""
     volume = ball_volume()
     plain = replace(StandIn().measure(volume, lps=BALL_LPS), tracking_id="T1", tracking_uid="2.25.1")
+    first = replace(plain, long_axis=replace(plain.long_axis, value=8, low=7, high=9))
+    first = replace(first, short_axis=replace(plain.short_axis, value=7))
     change = Change("found", "2024-01-01", 8, 7, Measurement("long axis", 3, 1, 5, "mm"), 90)
     doubtful = replace(
         plain, status="review", reason=MARKUP, reported=Reported((20,), disagreement="size"), change=change
     )
     named = replace(plain, tracking_id=FORMULA, label=MARKUP, tracking_uid="2.25.2", status="review", reason="faint")
+    scans = Scans(Study("", candidates=[(candidate := Candidate(None, []))]), (candidate, volume))
     with ResultFolder(tmp_path_factory.mktemp("page")) as folder:
-        for key, date, findings in (("a", "2024-01-01", [plain]), ("b", "2024-05-01", [doubtful, named])):
-            entries = tuple(Entry(("point",), finding) for finding in findings)
-            result = StudyResult(StudyId(key, uid=f"1.{key}", patient="007", date=date), "measured", entries=entries)
-            folder.save(*make_files(result, [volume] * len(entries)))
+
+        def record(name, patient, date, observations, **run):
+            key = folder.store.enrol(Series(f"1.{name}", study_date=date, patient_id=patient), f"/{name}").key
+            folder.store.record(key, observations, Run(**run))
+            return key
+
+        for name, date, findings in (("a", "2024-01-01", [first]), ("b", "2024-05-01", [doubtful, named])):
+            source = "earlier study" if name == "b" else "point"
+            update_files(folder, record(name, "007", date, [Observation(source, f) for f in findings]), scans)
         sizes = (Measurement("long axis", 20 + n / 100, 19, 71, "mm") for n in range(5000))
-        many = tuple(Entry(("point",), replace(plain, long_axis=size, tracking_uid="")) for size in sizes)
-        folder.save(StudyResult(StudyId("c", uid="1.c", patient="many"), "measured", entries=many), {})
-        folder.save(StudyResult(StudyId("d", uid="1.d"), "failed", "a slice is cut short"), {})
-        publish(folder, ["c", "a", "b", "d"])
+        unnamed = replace(plain, tracking_id="", tracking_uid="")
+        record("0", "many", "", [Observation("question", replace(unnamed, long_axis=m), str(m)) for m in sizes])
+        record("d", "", "", [], status="failed", reason="a slice is cut short")
+        publish(folder)
     return folder.path
 
 
@@ -61,7 +71,7 @@ def page(browser, folder):
 
 def test_the_doubtful_come_first_with_all_that_is_known_and_text_stays_text(page):
     expect(page.locator("#reason")).to_have_text(MARKUP)
-    for words in ("11.0 mm", "10.0 to 12.5", "Reported20.0 mm", "8.0 × 7.0 mm", "+3.0 mm", "90 days"):
+    for words in ("11.0 mm", "10.0 to 12.5", "Reported20.0 mm", "8.0 × 7.0 mm", "+3.0 mm", "88 days"):
         expect(page.locator("#numbers")).to_contain_text(words)
     expect(page.locator("#before-caption")).to_contain_text("2024-01-01")
     expect(page.locator("#overview")).to_have_js_property("naturalWidth", 1024)

@@ -10,11 +10,12 @@ from pydicom.sr.codedict import codes
 from dicom_tools import InputError, Series, read_volume
 from dicom_tools.ct_writer import write_ct_series
 from dicom_tools.export import Algorithm, Group, encode, measurement_report
+from medvlm_num.study import Observation
 from medvlm_num.text import find_measurements, read_report
 from pipelines.followup import read_prior
 from pipelines.phantoms import Lesion, make_phantom
 from pipelines.placing.annotations import annotated_findings
-from pipelines.results import Entry, ResultFolder, StudyId, StudyResult
+from pipelines.results import ResultFolder, Run
 from tests.dicom_tools.test_annotations import NEW, item
 from tests.pipelines.threshold_measurer import ThresholdMeasurer
 
@@ -107,18 +108,21 @@ def test_earlier_lesions_from_points_and_from_results(study, tmp_path):
     assert (finding.tracking_id, finding.long_axis) == ("RLL", truth.long_axis)
 
     with ResultFolder(tmp_path / "out") as out:
-        for key, patient, date in [("a", "p", "2020-01-01"), ("b", "p", "2020-06-01"), ("c", "q", "2020-07-01")]:
-            study_id = StudyId(key, str(folder), volume.series.study_uid, patient=patient, date=date)
-            out.save(StudyResult(study_id, "measured", entries=(Entry(("point",), replace(truth, label=key)),)), {})
-        out.set_study_keys(["a", "b", "c"])
+        for label, patient, date in [("a", "p", "2020-01-01"), ("b", "p", "2020-06-01"), ("c", "q", "2020-07-01")]:
+            write_ct_series(volume, tmp_path / label, patient_id=patient, study_date=date)
+            own = read_volume(tmp_path / label)
+            finding = MEASURER.measure(own, lps=truth.point_lps, label=label)
+            out.store.record(
+                out.store.enrol(own.series, str(tmp_path / label)).key, [Observation("point", finding)], Run()
+            )
     later = Series(patient_id="p", study_date="2021-01-01")
-    assert read_prior(tmp_path / "out", MEASURER, before=later)[1] == [replace(truth, label="b")]
+    assert [finding.label for finding in read_prior(tmp_path / "out", MEASURER, before=later)[1]] == ["b"]
     with pytest.raises(InputError, match="3 studies"):
         read_prior(tmp_path / "out", MEASURER)
 
     archive = shutil.make_archive(str(tmp_path / "zipped"), "zip", folder.parent, folder.name)
     with ResultFolder(tmp_path / "of_zip") as out:
-        study_id = StudyId("a", f"{archive}/{folder.name}", volume.series.study_uid)
-        out.save(StudyResult(study_id, "measured", entries=(Entry(("point",), truth),)), {})
-        out.set_study_keys(["a"])
+        out.store.record(
+            out.store.enrol(volume.series, f"{archive}/{folder.name}").key, [Observation("point", truth)], Run()
+        )
     assert read_prior(tmp_path / "of_zip", MEASURER)[0].shape == volume.shape

@@ -3,7 +3,7 @@ import pytest
 from dicom_tools import InputError, Volume
 from dicom_tools.ct_writer import write_ct_series
 from dicom_tools.discovery import find_studies
-from pipelines.study import Request, Scans
+from medvlm_num.study import Request, Scans
 from tests.pipelines.stand_in import BALL_LPS, ball_volume
 
 

@@ -1,57 +1,32 @@
-"""What is asked of a study, and where in its scans that is. Nothing here needs the model."""
+"""A study's volumes, and where in them a request points. Nothing here needs the model."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from dicom_tools import Finding, InputError, Series, Volume
+from dicom_tools import Finding, InputError, Volume
 from dicom_tools.candidate import Candidate
 from dicom_tools.study import Study
-from pipelines.results import StudyId
-from pipelines.results.record import digest
-
-
-def study_id(identity: Series, path: str, *, name: str) -> StudyId:
-    """Identify a study. `name`, such as its path under the batch's root, stands in for a missing UID."""
-    key = digest(identity.patient_id, identity.study_uid or (name, identity.study_date))
-    return StudyId(key, path, identity.study_uid, identity.accession_number, identity.patient_id, identity.study_date)
-
-
-@dataclass(frozen=True)
-class Request:
-    """One point, rough box or question. A point is given in one frame.
-
-    Attributes:
-        pixel: The column and row, from 0, on the image numbered `image`.
-        box_lps: Two opposite corners, as six numbers.
-        series: A series number, UID or label. Without it or `folder`, the study's default volume is meant.
-        folder: A folder that holds the series.
-    """
-
-    lps: Sequence[float] | None = None
-    ras: Sequence[float] | None = None
-    voxel: Sequence[float] | None = None
-    image: int | None = None
-    pixel: Sequence[float] | None = None
-    box_lps: Sequence[float] | None = None
-    question: str = field(default="", repr=False)
-    series: str = ""
-    folder: str = field(default="", repr=False)
-    label: str = field(default="", repr=False)
+from medvlm_num.study.request import Request
 
 
 @dataclass(frozen=True)
 class Target:
-    """A request that has been checked against its volume. A question has no point."""
+    """A request that has been checked against its volume.
+
+    Attributes:
+        hints: The rough box and the further points, as arguments of `Measurer.measure`; only those that were given.
+    """
 
     request: Request
     volume: Volume
     point_lps: np.ndarray | None = None
-    box_lps: np.ndarray | None = None
+    hints: dict[str, Any] = field(default_factory=dict)
 
 
 class Scans:
@@ -94,19 +69,23 @@ class Scans:
                 seen.append(volume)
                 yield volume
 
-    def holding(self, finding: Finding) -> Volume:
-        """Return the volume on which a stored finding was measured."""
+    def label(self, volume: Volume) -> str:
+        """Return the label of one of its volumes, as `medvlm studies` lists it."""
+        return next(c.label for c, opened in self._opened.items() if opened in (volume, volume.stored))
+
+    def holding(self, finding: Finding, series: str = "") -> Volume:
+        """Return the volume on which a stored finding was measured. `series` is the label that it then had."""
         image = finding.image
-        for volume in map(self._open, self._usable):
+        for volume in map(self._open, sorted(self._usable, key=lambda candidate: candidate.label != series)):
             if image is None or image in volume.axial().sources:
                 return volume
-        raise InputError("the series on which a lesion was measured is no longer in its study")
+        raise InputError("the series on which a lesion was measured is no longer in its study, or is damaged")
 
     def target(self, request: Request) -> Target:
         """Find a request's volume and place, or raise InputError."""
         volumes = self._meant(request)
         volume, box = volumes[0], None
-        if request.question:
+        if not request.has_point:
             return Target(request, volume)
         lps = request.lps
         if request.box_lps is not None:
@@ -121,7 +100,11 @@ class Scans:
             volume = next((v for v in _same_frame(volumes) if v.contains(lps)), volume)
         elif box is not None and request.ras is None and request.voxel is None:
             lps = box.mean(axis=0).tolist()
-        return Target(request, volume, volume.point_lps(lps=lps, ras=request.ras, voxel=request.voxel), box)
+        hints: dict[str, Any] = {} if box is None else {"box_lps": box}
+        for name, points in (("include_lps", request.include_lps), ("exclude_lps", request.exclude_lps)):
+            if points:
+                hints[name] = [volume.point_lps(lps=point) for point in points]
+        return Target(request, volume, volume.point_lps(lps=lps, ras=request.ras, voxel=request.voxel), hints)
 
     def _meant(self, request: Request) -> list[Volume]:
         """Return the volumes that a request may mean, the likeliest first."""

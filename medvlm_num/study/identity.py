@@ -1,0 +1,24 @@
+"""Whether two headers can be of one patient."""
+
+from __future__ import annotations
+
+from dicom_tools import Series
+from medvlm_num.text import name_key
+
+
+def difference(first: Series, second: Series) -> str:
+    """Return what two headers disagree on, or "". What only one of them states is no disagreement."""
+    if first.patient_id and second.patient_id and first.patient_id != second.patient_id:
+        return "patient IDs"
+    if first.patient_birth_date and second.patient_birth_date and first.patient_birth_date != second.patient_birth_date:
+        return "birth dates"
+    return "" if _names_agree(first.patient_name, second.patient_name) else "names"
+
+
+def _names_agree(first: str, second: str) -> bool:
+    """Compare family, given and middle names, whatever their case. A title, or a part on one side only, may differ."""
+    names = [name.partition("=")[0] or name for name in (first, second)]
+    parts = [map(name_key, name.split("^")[:3]) for name in names]
+    return name_key(names[0]) == name_key(names[1]) or all(
+        a == b or not (a and b) for a, b in zip(*parts, strict=False)
+    )
