@@ -19,6 +19,7 @@ from pipelines.batch.settings import Settings
 from pipelines.results import Files, Run, Store
 from pipelines.results.ledger import Excerpt
 from pipelines.study import StudyJob, priors, scans_of
+from pipelines.study.attachments import add_attachments
 
 if TYPE_CHECKING:
     from medvlm_num import Measurer
@@ -123,7 +124,7 @@ def _measure(task: Task) -> Outcome:
     stored = store.study(key)
     job = StudyJob(scans_of(study, stored.supplied), measurer, keep_going=True)
     job.add_requests(planned.requests)
-    job.add_attachments()
+    add_attachments(job)
     if settings.follow_up:
         job.add_earlier(priors(store.patient(planned.study.patient_key), planned.study))
     used = []

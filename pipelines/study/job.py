@@ -1,4 +1,4 @@
-"""Measure what a study's own files mark, and what earlier studies showed."""
+"""Measure again what earlier studies showed."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dicom_tools import Finding, InputError, Volume
-from dicom_tools.files import File
 from medvlm_num.study import Job, Scans
-from medvlm_num.study.reports import report_text
 from pipelines.placing.agreement import NOT_PLACED
 from pipelines.results import Entry, StudyId, StudyResult
 from pipelines.results.locating import open_scans
@@ -39,7 +37,7 @@ def _measure_report(volumes: Sequence[Volume], text: str, measurer: Measurer) ->
 
 
 class StudyJob(Job):
-    """A `Job` that also reads annotations and follows lesions.
+    """A `Job` that also follows lesions.
 
     Attributes:
         missed_earlier: An earlier scan could not be read, so the study is worth trying again.
@@ -48,45 +46,6 @@ class StudyJob(Job):
     def __init__(self, scans: Scans, measurer: Measurer, *, keep_going: bool = False) -> None:
         super().__init__(scans, measurer, _measure_report, keep_going=keep_going)
         self.missed_earlier = False
-
-    def add_attachments(self) -> None:
-        """Measure what the study's SRs, SEGs and RTSTRUCTs mark or quote. Our own, back from a PACS, are no work."""
-        from dicom_tools.annotations import read_sr_groups, read_sr_text
-        from dicom_tools.export.identity import MANUFACTURER
-        from dicom_tools.header import read_dataset
-
-        study = self.scans.study
-        marked: list[File] = []
-        texts: list[File] = []
-        for file in study.reports:
-            with self.attempt("report"):
-                if read_dataset(file, pixels=False).get("Manufacturer") != MANUFACTURER:
-                    (marked if any(group.graphics for group in read_sr_groups(file)) else texts).append(file)
-        if annotations := [*marked, *study.segmentations, *study.structure_sets]:
-            self.add_annotations(annotations)
-        for file in texts:
-            with self.attempt("report"):
-                self.add_report(report_text(read_sr_text(file), study))
-
-    def add_annotations(self, files: Sequence[File]) -> None:
-        """Measure the lesions that SR, SEG or RTSTRUCT files mark."""
-        from pipelines.placing.annotations import annotated_findings
-
-        def is_placed(file: File, volume: Volume) -> bool:
-            return any(finding.point_lps for finding in annotated_findings(volume, [file], self.measurer))
-
-        with self.attempt("annotation"):
-            default = self.scans.default
-            found = {default: annotated_findings(default, files, self.measurer)}
-            if not all(finding.point_lps for finding in found[default]) and len(self.scans.volumes) > 1:
-                homes = {f: next((v for v in self.scans.volumes if is_placed(f, v)), default) for f in files}
-                found = {
-                    volume: annotated_findings(volume, [f for f in files if homes[f] is volume], self.measurer)
-                    for volume in homes.values()
-                }
-            for volume, findings in found.items():
-                for finding in findings:
-                    self.add("annotation", volume, finding, asked=finding.label)
 
     def add_earlier(self, earlier: Sequence[Prior]) -> None:
         """Follow stored lesions. One whose earlier scan cannot be read gets a row that says so."""
