@@ -4,7 +4,7 @@ from medvlm_num.text.anatomy import NODE, site_and_side
 from medvlm_num.text.measurements import find_measurements
 from medvlm_num.text.mention import Mention
 from medvlm_num.text.numbers import NUM, join_numbers, read_coordinates, split_numbers
-from medvlm_num.text.reports import read_report, read_reports, report_key
+from medvlm_num.text.reports import read_report, report_key
 from medvlm_num.text.tables import Row, Table, name_key, read_table, refuse_misspelt, write_table
 
 __all__ = [
@@ -18,7 +18,6 @@ __all__ = [
     "name_key",
     "read_coordinates",
     "read_report",
-    "read_reports",
     "read_table",
     "refuse_misspelt",
     "report_key",

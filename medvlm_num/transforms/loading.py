@@ -70,7 +70,7 @@ class LoadReportd(MapTransform):
         image = item.get(self.image_key, "")
         name = image.meta.get(ImageMetaKey.FILENAME_OR_OBJ, "") if hasattr(image, "meta") else image
         for key in self.key_iterator(item):
-            item[key] = read_report(item[key], names=[str(name)])
+            item[key] = read_report(item[key], scan=str(name))
             if self.measurements:
                 item[f"{key}_measurements"] = find_measurements(item[key])
         return item

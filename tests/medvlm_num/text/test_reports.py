@@ -41,3 +41,24 @@ def test_never_takes_another_studys_report_or_none(tmp_path, name, content, mess
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
         read_report(tmp_path / name, names=["mine"])
+
+
+@pytest.mark.parametrize(
+    ("table", "study", "expected"),
+    [
+        ("accession,report\n1234/24,9 mm\n5678/24,5 mm\n24,3 mm\n", {"names": ["1.2.3", "1234/24"]}, "9 mm"),
+        ("study,report\nA/ct,9 mm\nB\\ct.nii,5 mm\n", {"scan": "root/B/ct.nii.gz"}, "5 mm"),
+        ("accession,MRN,report\n777,P1,9 mm\n777,P2,5 mm\n", {"names": ["777"], "patient_id": "P2"}, "5 mm"),
+        ("study_uid,accession,report\n1.2.3,7,9 mm\n1.2.4,7,5 mm\n", {"names": ["1.2.4", "7"]}, "5 mm"),
+        ("study_uid,accession,report\n1.2.3,7,9 mm\n", {"names": ["1.2.3", ""]}, "9 mm"),
+    ],
+)
+def test_a_row_is_chosen_by_its_whole_key(tmp_path, table, study, expected):
+    (tmp_path / "r.csv").write_text(table)
+    assert read_report(tmp_path / "r.csv", **study) == expected
+
+
+def test_another_patients_row_is_refused(tmp_path):
+    (tmp_path / "r.csv").write_text("accession,Patient ID,report\n777,P1,9 mm\n")
+    with pytest.raises(InputError, match="another patient"):
+        read_report(tmp_path / "r.csv", names=["777"], patient_id="P2")
