@@ -1,13 +1,12 @@
 """What inference.json hands to MONAI's SupervisedEvaluator: scans with requests, the inferer and the writer."""
 
 from medvlm_num.inference.engine import MeasuringInferer, Progress, Result, as_inputs
-from medvlm_num.inference.requests import Request, ScanRequests, gather_requests
+from medvlm_num.inference.lists import ScanRequests, gather_requests
 from medvlm_num.inference.writer import ResultWriter
 
 __all__ = [
     "MeasuringInferer",
     "Progress",
-    "Request",
     "Result",
     "ResultWriter",
     "ScanRequests",

@@ -1,22 +1,23 @@
-"""The Measurer as a MONAI inferer."""
+"""The job on a study, as a MONAI inferer."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ignite.handlers import ProgressBar
 from monai.inferers import Inferer
 
-from dicom_tools import Answer, Finding, InputError, Volume, read_volume
-from medvlm_num.inference.requests import Request, ScanRequests
+from dicom_tools import Answer, Finding, InputError, Objection, Volume
+from medvlm_num.inference.lists import ScanRequests
+from medvlm_num.study import Job, Scans
+from medvlm_num.study.job import ReportMeasurer, as_asked
 from medvlm_num.tasks.measuring import Measurer
-from medvlm_num.text import read_report
 from medvlm_num.transforms import as_tensor, as_volume
 
-ReportMeasurer = Callable[[Sequence[Volume], str, Measurer], list[tuple[Volume, Finding]]]
+_NO_SIZE = Finding("declined").objected(Objection("declined", "no size", "the report quotes no current size"))
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class Result:
     """A finding, an answer, or the error that kept a request from either.
 
     Attributes:
-        item: The request's place in the list, from 1. A report gives a result for each size that it quotes.
+        item: The request's place in the list, from 1. A report gives a result for each size that it quotes,
+            and a survey one for each structure.
         notes: What the reader did or saw.
     """
 
@@ -67,34 +69,36 @@ class MeasuringInferer(Inferer):
 
     def _results(self, measurer: Measurer, scan: ScanRequests) -> Iterator[Result]:
         try:
-            if not scan.image.exists():  # The reader would quote the path, which may name the patient.
-                raise InputError("the image does not exist")
-            with warnings.catch_warnings(action="ignore"):  # pydicom's quote the values of tags.
-                loaded = volume = read_volume(scan.image, series=scan.series)
-            if self.preprocessing:
-                volume = as_volume(self.preprocessing({"image": as_tensor(loaded)})["image"])
+            scans, loaded = self._open(scan)
         except (InputError, OSError) as error:
-            yield from (Result(r.item, str(scan.image), r.label, error=_cause(error)) for r in scan.requests)
+            yield from (Result(item, str(scan.image), r.label, error=_cause(error)) for item, r in scan.requests)
             return
-        for request in scan.requests:
+        for item, request in scan.requests:
+            result = Result(item, str(scan.image), request.label, notes=tuple(loaded.notes))
+            job = Job(scans, measurer, self.measure_report)
             try:
-                outcomes = self._outcomes(measurer, loaded, volume, request, scan)
+                if request.voxel is not None:  # It counts in the scan as stored, whatever preprocessing has done.
+                    request = replace(request, voxel=None, lps=loaded.point_lps(voxel=request.voxel).tolist())
+                job.add_requests([request])
             except (InputError, OSError) as error:
-                outcomes = [{"error": _cause(error)}]
-            for outcome in outcomes:
-                yield Result(request.item, str(scan.image), request.label, notes=tuple(loaded.notes), **outcome)
+                yield replace(result, error=_cause(error))
+                continue
+            for outcome in as_asked((o.answer, o.finding) for o in job.observations) or [_NO_SIZE]:
+                yield (
+                    replace(result, answer=outcome) if isinstance(outcome, Answer) else replace(result, finding=outcome)
+                )
 
-    def _outcomes(
-        self, measurer: Measurer, loaded: Volume, volume: Volume, request: Request, scan: ScanRequests
-    ) -> list[dict[str, Any]]:
-        if request.question:
-            return [{"answer": measurer.ask(volume, request.question)}]
-        if request.report is None:
-            return [{"finding": measurer.measure(volume, lps=loaded.point_lps(**request.point), label=request.label)}]
-        names = [loaded.series.study_uid, loaded.series.accession_number] if loaded.series else []
-        found = self.measure_report([volume], read_report(request.report, names=[str(scan.image), *names]), measurer)
-        nothing = Finding("declined", "the report quotes no current size")
-        return [{"finding": finding} for _, finding in found] or [{"finding": nothing}]
+    def _open(self, scan: ScanRequests) -> tuple[Scans, Volume]:
+        """Return the scan as the model is to see it, and as it was read."""
+        if not scan.image.exists():  # The reader would quote the path, which may name the patient.
+            raise InputError("the image does not exist")
+        exact = any(request.has_point or request.question for _, request in scan.requests)
+        with warnings.catch_warnings(action="ignore"):  # pydicom's quote the values of tags.
+            scans = Scans.read(scan.image, series=scan.series, exact=exact)
+            loaded = scans.default
+        if self.preprocessing:
+            scans = scans.showing(as_volume(self.preprocessing({"image": as_tensor(loaded)})["image"]))
+        return scans, loaded
 
 
 def _cause(error: Exception) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
@@ -13,7 +13,8 @@ from typing import Any
 
 from ignite.engine import Engine, Events
 
-from dicom_tools import InputError
+from dicom_tools import Answer, Finding, InputError
+from medvlm_num.files import make_private, private_file
 from medvlm_num.inference.engine import Result
 from medvlm_num.sources import Source
 from medvlm_num.text import write_table
@@ -32,6 +33,8 @@ COLUMNS = (
     "unit",
     "image_number",
     "reason",
+    "site",
+    "method",
 )
 MAX_PRINTED = 12
 
@@ -52,10 +55,10 @@ class ResultWriter:
     def check_work(self, dataset: Sized) -> None:
         """Refuse a run that has nothing to measure."""
         if not len(dataset):
-            raise InputError("say what to measure: --image with --lps, --ras, --voxel or --report, or a --datalist")
+            raise InputError("say what to measure: an --image, or a --datalist")
 
     def _start(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        make_private(self.folder, [path.name for path in self.folder.glob("results.*")])
         self.results = []
 
     def _gather(self, engine: Any) -> None:
@@ -69,9 +72,10 @@ class ResultWriter:
         self._keep_earlier()
         model = {"model": self.source.name, "model_hash": self.source.hash()}
         stored = {"format": FORMAT, **model, "results": [asdict(result) for result in self.results]}
-        (self.folder / "results.json").write_text(json.dumps(stored, indent=1, allow_nan=False) + "\n")
+        with private_file(self.folder / "results.json") as file:
+            file.write(json.dumps(stored, indent=1, allow_nan=False) + "\n")
         rows = [row for result in self.results for row in _rows(result)]
-        with (self.folder / "results.csv").open("w", newline="", encoding="utf-8-sig") as file:
+        with private_file(self.folder / "results.csv", newline="", encoding="utf-8-sig") as file:
             write_table(
                 file, COLUMNS, ({k: round(v, 2) if isinstance(v, float) else v for k, v in r.items()} for r in rows)
             )
@@ -79,9 +83,9 @@ class ResultWriter:
             size = (
                 "{quantity} {value:.1f} {unit} (90%: {low:.1f} to {high:.1f})".format(**row) if "value" in row else ""
             )
-            name = ", ".join(filter(None, (f"item {row['item']}", row["label"], row["status"])))
+            name = ", ".join(filter(None, (f"item {row['item']}", row["label"], row.get("site"), row["status"])))
             print(f"{name}: {'; '.join(filter(None, (size, row['reason'])))}")
-        statuses = Counter(next(_rows(result))["status"] for result in self.results)
+        statuses = Counter(outcome.status if (outcome := r.finding or r.answer) else "failed" for r in self.results)
         print(f"{', '.join(f'{n} {status}' for status, n in statuses.items())}. The results are in {self.folder}.")
         if errors:
             raise InputError(f"{len(errors)} of {len(self.results)} failed. Item {errors[0].item}: {errors[0].error}")
@@ -102,14 +106,18 @@ def _rows(result: Result) -> Iterator[dict[str, Any]]:
         "status": "failed",
         "reason": result.error,
     }
-    outcome = result.finding or result.answer
-    if outcome:
+    outcomes: Sequence[Finding | Answer] = [result.finding] if result.finding else []
+    if result.answer:
+        outcomes = result.answer.findings or [result.answer]
+    if not outcomes:
+        yield row
+    for outcome in outcomes:
         row |= {"kind": outcome.kind, "status": outcome.status, "reason": outcome.reason}
         row |= {"image_number": outcome.image and outcome.image.number}
-    if result.finding:
-        row["label"] = result.finding.label
-    if not (outcome and outcome.measurements):
-        yield row
-    for m in outcome.measurements if outcome else ():
-        numbers = {name: getattr(m, name) for name in ("value", "low", "high")}
-        yield row | {"quantity": m.name, "unit": m.unit, **numbers}
+        if isinstance(outcome, Finding):
+            row |= {"site": outcome.site, "label": outcome.label if result.finding else result.label}
+        if not outcome.measurements:
+            yield dict(row)
+        for m in outcome.measurements:
+            numbers = {name: getattr(m, name) for name in ("value", "low", "high", "unit", "method")}
+            yield row | {"quantity": m.name, **numbers} | ({"image_number": m.image.number} if m.image else {})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -148,6 +149,15 @@ class Job:
                 self.add(source, volume, replace(finding, label=label), asked=request.question, answer=reply)
         if not answers:
             self.decline(source, "the model sees no structure that it knows in this scan")
+
+
+def as_asked(parts: Iterable[tuple[Answer | None, Finding]]) -> list[Finding | Answer]:
+    """Return what a `Measurer` gives: each lesion's finding, and each answer once, with its findings put back."""
+    results: list[Finding | Answer] = []
+    for answer, own in groupby(parts, lambda part: part[0]):
+        findings = tuple(finding for _, finding in own)
+        results += [replace(answer, findings=findings if answer.kind else ())] if answer else findings
+    return results
 
 
 def _label(request: Request) -> str:

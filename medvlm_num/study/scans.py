@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from dicom_tools import Finding, InputError, Volume
 from dicom_tools.candidate import Candidate
+from dicom_tools.discovery import find_studies
+from dicom_tools.reading import choose, read_volume
 from dicom_tools.study import Study
 from medvlm_num.study.request import Request
 
@@ -43,6 +45,26 @@ class Scans:
         self._is_chosen = chosen is not None
         if not self._usable:
             raise InputError(study.problem)
+
+    @classmethod
+    def read(cls, path: Path, *, series: str | None = None, exact: bool = False, **supplied: Any) -> Scans:
+        """Open the one study at a path.
+
+        Args:
+            exact: Leave a choice among several volumes to the user, where otherwise the study's default is taken.
+            supplied: `rescale` and `spacing_mm`, as `read_volume` takes them.
+        """
+        studies = find_studies(path)
+        with_ct = [study for study in studies if study.default]
+        if len(with_ct) == 1 and not (exact or series or supplied):
+            return cls(with_ct[0])
+        study, candidate = choose(studies, series, path)
+        return cls(study, (candidate, read_volume(study.path, **supplied) if supplied else candidate.read()))
+
+    def showing(self, volume: Volume) -> Scans:
+        """Return the study with a processed copy of its default volume as its only one."""
+        first = self._usable[0]
+        return Scans(replace(self.study, candidates=[first], default=first), (first, volume))
 
     def _open(self, candidate: Candidate) -> Volume:
         if candidate not in self._opened:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 
 def _yes_or_no(text: str) -> bool:
@@ -25,3 +26,8 @@ def add_lesion_options(parser: argparse.ArgumentParser) -> None:
 def add_study_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--visit", metavar="NAME", help="the time point that the study belongs to")
     _add_flag(parser, "--baseline", "the study's time point is the RECIST baseline")
+
+
+def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Return those of the options that the user gave."""
+    return {name: value for name in names if (value := getattr(args, name)) is not None}

@@ -7,18 +7,16 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from medvlm_num.collector import collector_paused
-from pipelines.cli.fields import add_lesion_options, add_study_options
+from pipelines.cli.fields import add_lesion_options, add_study_options, given
 from pipelines.cli.output import print_json, printable
 
 if TYPE_CHECKING:
-    from dicom_tools import Answer, Finding, Measurement
-    from medvlm_num.study import Request, Scans
+    from dicom_tools import Measurement
+    from medvlm_num.study import Request
     from pipelines.results import Entry
 
 _LESION_OPTIONS = ("node", "site", "target", "new")
@@ -70,6 +68,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @collector_paused()
 def run(args: argparse.Namespace) -> int:
     from dicom_tools import InputError
+    from medvlm_num.study import Scans
+    from medvlm_num.study.job import as_asked
     from medvlm_num.study.reports import report_text
     from pipelines.results import ResultFolder, Run, Store
     from pipelines.study import StudyJob
@@ -77,7 +77,8 @@ def run(args: argparse.Namespace) -> int:
     # All that can be checked without the model is checked first: importing torch takes seconds.
     requests = _requests(args)
     with warnings.catch_warnings(action="ignore"):  # pydicom's quote the values of tags.
-        scans = _scans(args, exact=any(request.has_point or request.question for request in requests))
+        exact = any(request.has_point or request.question for request in requests)
+        scans = Scans.read(args.path, series=args.series, exact=exact, **_supplied(args))
     for request in requests:
         scans.target(request)
     report = args.report and report_text(args.report, scans.study)
@@ -97,8 +98,8 @@ def run(args: argparse.Namespace) -> int:
             job.add_report(report)
         if args.prior:
             job.add_prior_path(args.prior)
-        given = _given(args, "visit", "baseline")
-        run = Run(measurer.model_name, measurer.model_hash, notes=job.notes, by_hand=True, fields=given)
+        fields = given(args, "visit", "baseline")
+        run = Run(measurer.model_name, measurer.model_hash, notes=job.notes, by_hand=True, fields=fields)
         with store.db.transaction():
             store.enrol(scans.study.identity, scans.study.path, supplied)
             ids = store.record(key, job.observations, run)
@@ -110,7 +111,7 @@ def run(args: argparse.Namespace) -> int:
 
     entries = [result.entry(entry_id) for entry_id in dict.fromkeys(ids)]
     if args.json:
-        results = _as_asked(entries)
+        results = as_asked((entry.answer, entry.finding) for entry in entries)
         print_json(results[0] if len(results) == 1 and _is_single(args) else results)
     else:
         print("\n\n".join(map(_describe, entries)) or "Nothing to measure: no lesion with a size was named.")
@@ -127,19 +128,6 @@ def _is_single(args: argparse.Namespace) -> bool:
     return not (args.report or args.prior) and any((args.lps, args.ras, args.voxel, args.pixel, args.box, args.ask))
 
 
-def _as_asked(entries: list[Entry]) -> list[Finding | Answer]:
-    """Return each lesion's finding, and each answer once, with its findings."""
-    results: list[Finding | Answer] = []
-    for answer, own in groupby(entries, lambda entry: entry.answer):
-        findings = tuple(entry.finding for entry in own)
-        results += [replace(answer, findings=findings if answer.kind else ())] if answer else findings
-    return results
-
-
-def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(args, name)) is not None}
-
-
 def _requests(args: argparse.Namespace) -> list[Request]:
     from dicom_tools import InputError
     from medvlm_num.study import Request
@@ -147,7 +135,7 @@ def _requests(args: argparse.Namespace) -> list[Request]:
     if (args.image is None) != (args.pixel is None):
         raise InputError("--image and --pixel go together; for a question, name the image in its text")
     place = args.lps, args.ras, args.voxel, args.image, args.pixel, args.box
-    point = Request(*place, args.include, args.exclude, label=args.label, fields=_given(args, *_LESION_OPTIONS))
+    point = Request(*place, args.include, args.exclude, label=args.label, fields=given(args, *_LESION_OPTIONS))
     if not point.has_point and (args.include or args.exclude or point.fields):
         option = next(
             name for name in ("include", "exclude", *_LESION_OPTIONS) if getattr(args, name) not in (None, [])
@@ -160,24 +148,7 @@ def _requests(args: argparse.Namespace) -> list[Request]:
 
 
 def _supplied(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: given for name, given in (("rescale", args.rescale), ("spacing_mm", args.spacing)) if given}
-
-
-def _scans(args: argparse.Namespace, *, exact: bool) -> Scans:
-    """Open the study. With `exact`, a choice among several volumes is left to the user."""
-    from dicom_tools import read_volume
-    from dicom_tools.discovery import find_studies
-    from dicom_tools.reading import choose
-    from medvlm_num.study import Scans
-
-    studies = find_studies(args.path)
-    with_ct = [study for study in studies if study.default]
-    if len(with_ct) == 1 and not (exact or args.series or _supplied(args)):
-        return Scans(with_ct[0])
-    study, candidate = choose(studies, args.series, args.path)
-    if _supplied(args):
-        return Scans(study, (candidate, read_volume(study.path, **_supplied(args))))
-    return Scans(study, (candidate, candidate.read()))
+    return {name: value for name, value in (("rescale", args.rescale), ("spacing_mm", args.spacing)) if value}
 
 
 def _describe(entry: Entry) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from dicom_tools import Measurement
 from pipelines.results import Entry, Store, StudyId, StudyResult
 from pipelines.results.record import VERSION, to_json
+from pipelines.results.restating import REJECTED
 
 Row = dict[str, Any]
 
@@ -44,7 +45,8 @@ MEASUREMENT_COLUMNS = [
     *["answer", "tracking_uid", "sop_instance_uid", "picture", "model_hash", "site"],
     *_NUMBERS[_FIRST_NUMBERS:],
     *["other_measurements", "method", "risk", "target", "new", "state", "visit", "baseline"],
-    *["made_by", "reader", "model_long_mm", "model_short_mm", "decision", "decided_by", "comment", "patient_key"],
+    *["made_by", "reader", "model_long_mm", "model_short_mm", "decision", "decided_by", "comment", "counts"],
+    "patient_key",
 ]
 STUDY_COLUMNS = [
     *["study", "accession", "patient", "date", "path", "status", "reason"],
@@ -108,6 +110,7 @@ def _entry_cells(entry: Entry) -> Row:
         "reader": reading.author,
         "state": entry.state,
         "decision": entry.decision,
+        "counts": _flag(not finding.has(REJECTED)),
         "decided_by": entry.verdict and entry.verdict.author,
         "comment": "; ".join(decision.comment for decision in entry.comments),
         **_measurement_cells(entry),

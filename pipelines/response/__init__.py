@@ -1,6 +1,7 @@
-"""RECIST 1.1 target response over time, and the Fleischner mean diameter."""
+"""The RECIST 1.1 response over time, and the Fleischner mean diameter."""
 
-from pipelines.response.lesions import read_lesions
-from pipelines.response.recist import Lesion, Visit, assess_response, fleischner_mean_mm
+from pipelines.response.lesions import patient_response, read_lesions
+from pipelines.response.recist import Visit, assess_response, fleischner_mean_mm
+from pipelines.response.time_points import Lesion
 
-__all__ = ["Lesion", "Visit", "assess_response", "fleischner_mean_mm", "read_lesions"]
+__all__ = ["Lesion", "Visit", "assess_response", "fleischner_mean_mm", "patient_response", "read_lesions"]

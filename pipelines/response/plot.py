@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import dropwhile, groupby
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -14,19 +14,23 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
 from dicom_tools import InputError
+from medvlm_num.files import private_file
 from pipelines.response.recist import Visit
 
 PATIENTS_PER_PAGE = 12
 
 _COLOURS = {"CR": "#0072b2", "PR": "#009e73", "SD": "#555555", "PD": "#d55e00", "NE": "#999999"}
+_COLOURS["Non-CR/non-PD"] = _COLOURS["SD"]
 
 
 def plot_response(visits: Sequence[Visit], path: str | Path) -> None:
     """Write a .png or .svg of up to 12 patients, or a .pdf of any number, with the thresholds for PR and PD."""
-    patients = [list(group) for _, group in groupby(visits, key=lambda visit: visit.patient)]
+    dated = (visit for visit in visits if visit.date)
+    patients = [list(group) for _, group in groupby(dated, key=lambda visit: (visit.patient, visit.person))]
+    patients = [list(dropwhile(lambda visit: not visit.is_baseline, own)) for own in patients]
     suffix = Path(path).suffix.lower()
     if suffix == ".pdf":
-        with PdfPages(path) as pdf:
+        with private_file(Path(path), "wb") as file, PdfPages(file) as pdf:
             for start in range(0, len(patients), PATIENTS_PER_PAGE):
                 pdf.savefig(_page(patients[start : start + PATIENTS_PER_PAGE]))
     elif suffix not in (".png", ".svg"):
@@ -34,7 +38,8 @@ def plot_response(visits: Sequence[Visit], path: str | Path) -> None:
     elif len(patients) > PATIENTS_PER_PAGE:
         raise InputError(f"one picture holds {PATIENTS_PER_PAGE} patients, and there are {len(patients)}: use a .pdf")
     else:
-        _page(patients).savefig(path, dpi=130)
+        with private_file(Path(path), "wb") as file:
+            _page(patients).savefig(file, dpi=130, format=suffix[1:])
 
 
 def _page(patients: Sequence[Sequence[Visit]]) -> Figure:
@@ -58,9 +63,9 @@ def _draw(axes: Axes, visits: Sequence[Visit]) -> None:
         limits = [max(1.2 * (visit.nadir_mm or 0), (visit.nadir_mm or 0) + 5) for visit in visits[1:]]
         axes.step(days, [limits[0], *limits], ":", color=_COLOURS["PD"], label="PD: 20% and 5 mm above nadir")
     for day, visit in zip(days, visits, strict=True):
-        colour, height = _COLOURS[visit.response], visit.sum_mm or 0
+        colour, height = _COLOURS[visit.overall], visit.sum_mm or 0
         axes.plot(day, height, "x" if visit.sum_mm is None else "o", color=colour, clip_on=False)
-        name = "baseline" if visit is visits[0] else visit.response
+        name = "baseline" if visit.is_baseline else visit.overall + "?" * visit.provisional
         axes.annotate(name, (day, height), (0, 7), textcoords="offset points", ha="center", color=colour, fontsize=9)
     margin = max(0.12 * (days[-1] - days[0]), 5)
     axes.set(xlim=(days[0] - margin, days[-1] + margin), ylim=(0, 1.1 * axes.get_ylim()[1]), ylabel="Sum (mm)")

@@ -15,11 +15,16 @@ _ACTIONS: dict[str, Action] = {"accepted": "accept", "accept": "accept", "reject
 
 @dataclass(frozen=True)
 class Imported:
-    """How many rows were added, how many the store had already, and why each other line was left out."""
+    """How many rows were added, how many the store had already, and why each other line was left out.
+
+    Attributes:
+        studies: The keys of the studies that have changed.
+    """
 
     added: int
     known: int
     skipped: dict[int, str]
+    studies: tuple[str, ...] = ()
 
 
 def import_decisions(store: Store, path: str | Path, *, author: str) -> Imported:
@@ -29,7 +34,7 @@ def import_decisions(store: Store, path: str | Path, *, author: str) -> Imported
         author: Who decided, where the file has no `reader` column.
     """
     table = read_table(path, required=["id", "decision"], what="the table of decisions")
-    added, known, skipped = 0, 0, {}
+    added, known, skipped = [], 0, {}
     with store.db.transaction():
         for row in (row for row in table if row["decision"]):
             if not (action := _ACTIONS.get(row["decision"].casefold())):
@@ -55,8 +60,8 @@ def import_decisions(store: Store, path: str | Path, *, author: str) -> Imported
             else:
                 details = {"study": key, "subject": entry.id, "about": number, "comment": row["comment"], "time": time}
                 store.decide(key, action, row["reader"] or author, **details)
-                added += 1
-    return Imported(added, known, skipped)
+                added.append(key)
+    return Imported(len(added), known, skipped, tuple(dict.fromkeys(added)))
 
 
 def _time(row: Row) -> str:

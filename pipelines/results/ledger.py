@@ -69,6 +69,12 @@ class Ledger:
         sql = "SELECT study, path, max(id) FROM places WHERE study IN (SELECT study FROM runs) GROUP BY study"
         return [key for key, *_ in sorted(self.db.rows(sql), key=lambda row: (row[1].split(os.sep.encode()), row[0]))]
 
+    def studies(self) -> list[StudyId]:
+        """Return every enrolled study, whether or not it has been measured."""
+        with self.db.transaction(write=False):
+            found = (enrolment.stored_study(self.db, key) for (key,) in self.db.rows("SELECT study FROM studies"))
+            return [stored[0] for stored in found if stored]
+
     def study(self, key: str) -> StudyResult:
         """Return what now holds for a study."""
         return self.chart(key).results[key]
@@ -78,6 +84,17 @@ class Ledger:
         with self.db.transaction(write=False):
             keys = [key for (key,) in self.db.rows("SELECT study FROM studies WHERE patient = ?", patient_key)]
             return list(self._chart(patient_key, keys).results.values())
+
+    def patients_with_lesions(self) -> dict[str, list[Series]]:
+        """Return, by key and in order of ID, what the headers say of each patient who has a lesion."""
+        patients: dict[str, list[Series]] = {}
+        for patient, patient_id, name, birth_date in self.db.rows(
+            """SELECT DISTINCT patient, patient_id, name, birth_date FROM studies
+            WHERE patient IN (SELECT patient FROM lesions) ORDER BY patient_id, birth_date, name"""
+        ):
+            said = Series(patient_id=patient_id, patient_name=name, patient_birth_date=birth_date)
+            patients.setdefault(patient, []).append(said)
+        return patients
 
     def results(self) -> Iterator[StudyResult]:
         """Yield the rows of studies.csv: each study, and then each worklist line that matched none."""

@@ -103,7 +103,7 @@ def test_preprocessing_leaves_the_answer_in_patient_space(scans, measurer, tmp_p
     ("config", "words", "message"),
     [
         ("inference", "", "say what to measure"),
-        ("inference", "--image scan.nii", "needs an image, and a question"),
+        ("inference", "--image scan.nii --include 1,2,3", "include and exclude correct a point"),
         ("inference", "--image scan.nii --lps 1,2", "lps needs three numbers"),
         ("inference", "--image scan.nii --lps -900,0,0", "outside the scan"),
         ("inference", "--image scan.nii --lps 0,0,20 --ouput-dir x", "did you mean --output_dir"),

@@ -52,7 +52,7 @@ def test_our_own_results(tmp_path):
         "patient,date,lesion,node,kind,status,long_mm,short_mm,outcome,tracking_uid\n"
         "p,2024-01-01,L1,no,lesion,measured,30,20,,1.1\n"
         "p,2024-01-01,L2,yes,Lesion,measured,30,20,,1.2\n"
-        "p,2024-01-01,L3,no,lesion,declined,,,,1.3\n"
+        "p,2024-01-01,L3,no,anatomy,declined,,,,1.3\n"
         "p,2024-01-01,,,body,measured,,,,\n"
         "p,2024-03-01,L1,no,lesion,declined,,,GONE,1.1\n"
         "p,2024-03-01,L2,no,lesion,review,20,12,found,1.2\n"
@@ -95,3 +95,28 @@ def test_results_in_several_folders_or_without_their_baseline(tmp_path):
         read_lesions(tmp_path / "jan", SAMPLE)
     with pytest.raises(InputError, match="as in NIfTI"):
         assess(tmp_path, header + rows["jan"].removeprefix("p"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "overall"),
+    [
+        ("01,a,no,20,,,|03,a,no,40,,,|05,a,no,10,,no,", "NE PD PR"),
+        ("01,a,no,20,,,|01,b,no,20,,,|03,a,no,5,,,|03,b,no,50,,,|05,a,no,5,,,|05,b,no,50,,no,", "NE PD PD"),
+        ("01,a,no,20,,,|03,a,no,5,,,|03,b,no,,,,", "NE PD"),
+        ("01,a,no,20,,,|03,a,no,5,,,|03,b,yes,18,,,", "NE PD"),
+        ("01,a,no,20,,,|03,a,no,5,,,|03,b,no,9,,no,", "NE PD"),
+        ("01,a,no,20,,,|03,a,no,5,,,|03,b,no,9,,no,no", "NE PR"),
+        ("01,a,no,20,,,|01,b,no,,,,|03,a,no,5,,,|03,b,no,,,,|05,a,no,5,,,|05,b,no,,,,yes", "NE PR PD"),
+        ("01,a,no,20,,,|01,b,no,present,,,|03,a,no,0,,,|03,b,no,present,,,|05,b,no,progression,,,", "NE PR PD"),
+    ],
+)
+def test_target_and_new_columns(tmp_path, rows, overall):
+    lines = (f"p,2024-{row[:2]}-01{row[2:]}\n" for row in rows.split("|"))
+    visits = assess(tmp_path, HEADER.replace("\n", ",target,new\n") + "".join(lines))
+    assert " ".join(visit.overall for visit in visits) == overall
+
+
+def test_one_id_with_two_birth_dates_is_refused(tmp_path):
+    rows = "p,2024-01-01,a,no,20,,1950-01-01\np,2024-03-01,a,no,9,,1960-01-01\n"
+    with pytest.raises(InputError, match="line 3, column birth_date"):
+        assess(tmp_path, HEADER.replace("\n", ",birth_date\n") + rows)
