@@ -21,8 +21,8 @@ from benchmarks.simulation import LaterScan, Nodule, paste, random_place, read_n
 from dicom_tools import Finding, Volume, read_volume
 from dicom_tools.mask_geometry import measure_mask
 from medvlm_num import Measurer
+from medvlm_num.placing.reports import measure_report
 from pipelines.followup import follow_up
-from pipelines.placing.reports import measure_report
 
 # Liver lesions take their shapes from lung nodules, which are smaller.
 SCALES = {"lung": 1.0, "liver": 1.8}

@@ -19,9 +19,9 @@ from benchmarks.timing import LESIONS, MEDVLM, MONAI_LOOP, POINTS, bundle, comma
 from dicom_tools import read_volume
 from dicom_tools.ct_writer import write_ct_series
 from medvlm_num import Measurer
+from medvlm_num.placing.reports import measure_report
 from pipelines.followup import follow_up
 from pipelines.phantoms import make_phantom
-from pipelines.placing.reports import measure_report
 
 SLICE_MM = {"60": 4.0, "600": 0.4}  # By the number of slices.
 DATES = ("2024-01-01", "2024-05-01")

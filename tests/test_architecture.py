@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +23,8 @@ def test_imports_point_down(package):
                 imported |= {alias.name.split(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.split(".")[0])
+    for config in (ROOT / package).rglob("configs/*.json"):
+        imported |= set(re.findall(r'(?:"_target_": "|\$from |\$import )(\w+)', config.read_text()))
     assert "numpy" in imported and not imported & FORBIDDEN[package]
 
 

@@ -55,12 +55,14 @@ class MeasuringInferer(Inferer):
     """Answers a batch of `ScanRequests`. An unusable scan or request gives an error, and the others go on.
 
     Args:
-        measure_report: Finds and measures the lesions that a report quotes.
+        measure_report: In place of the usual way to find and measure the lesions that a report quotes.
         preprocessing: A dictionary transform of the MetaTensor under "image". Without one, only the slices that
             the model looks at are decoded.
     """
 
-    def __init__(self, measure_report: ReportMeasurer, preprocessing: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self, measure_report: ReportMeasurer | None = None, preprocessing: Callable[..., Any] | None = None
+    ) -> None:
         self.measure_report, self.preprocessing = measure_report, preprocessing
 
     def __call__(self, inputs: Any, network: Any, *args: Any, **kwargs: Any) -> list[Result]:

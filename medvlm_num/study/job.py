@@ -56,12 +56,17 @@ class Job:
     """Carries out requests, and collects an `Observation` for each finding.
 
     Args:
-        measure_report: Finds and measures the lesions that a report quotes.
+        measure_report: In place of the usual way to find and measure the lesions that a report quotes.
         keep_going: Record an unusable request as a declined finding, where otherwise it would raise InputError.
     """
 
     def __init__(
-        self, scans: Scans, measurer: Measurer, measure_report: ReportMeasurer, *, keep_going: bool = False
+        self,
+        scans: Scans,
+        measurer: Measurer,
+        measure_report: ReportMeasurer | None = None,
+        *,
+        keep_going: bool = False,
     ) -> None:
         self.scans, self.measurer = scans, measurer
         self._measure_report, self._keep_going = measure_report, keep_going
@@ -122,7 +127,9 @@ class Job:
 
     def add_report(self, text: str) -> None:
         """Find and measure the lesions whose sizes a report gives."""
-        for volume, finding in self._measure_report(self.scans.volumes, text, self.measurer):
+        from medvlm_num.placing.reports import measure_report  # SciPy is slow to import, and a click needs none.
+
+        for volume, finding in (self._measure_report or measure_report)(self.scans.volumes, text, self.measurer):
             said = finding.reported
             quoted = f"{said.side} {said.site} {' x '.join(f'{mm:g}' for mm in said.values_mm)} mm" if said else ""
             self.add("report", volume, finding, asked=quoted.strip())

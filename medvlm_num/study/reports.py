@@ -35,7 +35,8 @@ def report_text(report: str | Path, study: Study) -> str:
     if isinstance(report, Path):
         try:
             header = read_header(as_file(report), identity_only=True)
-            report = read_report(report, names=(identity.study_uid, identity.accession_number, study.path))
+            names = identity.study_uid, identity.accession_number
+            report = read_report(report, names=names, scan=study.path, patient_id=identity.patient_id)
         except OSError as error:
             raise InputError(in_words(error)) from None
         if header.kind == "SR" and (what := difference(series_of(header), identity)):

@@ -12,10 +12,10 @@ import numpy as np
 from scipy import ndimage
 
 from dicom_tools import Change, Finding, InputError, Objection, Series, Volume
+from medvlm_num.placing.agreement import MATCH, NOT_PLACED, carried_doubt, doubted, is_same_lesion
+from medvlm_num.placing.blobs import TISSUES, find_blobs
 from medvlm_num.study.identity import difference
 from pipelines.followup.registration import Match, Registration, cube
-from pipelines.placing.agreement import MATCH, NOT_PLACED, carried_doubt, doubted, is_same_lesion
-from pipelines.placing.blobs import TISSUES, find_blobs
 from pipelines.results.change import with_sizes
 
 if TYPE_CHECKING:

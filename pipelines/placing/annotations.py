@@ -14,8 +14,8 @@ from dicom_tools.annotations import Region, WrongVolume, read_rtstruct, read_seg
 from dicom_tools.files import AnyFile, as_file
 from dicom_tools.header import read_header
 from dicom_tools.mask_geometry import measure_mask
+from medvlm_num.placing.agreement import is_same_lesion, with_reported
 from medvlm_num.text import Mention, site_and_side
-from pipelines.placing.agreement import is_same_lesion, with_reported
 
 if TYPE_CHECKING:
     from medvlm_num import Measurer

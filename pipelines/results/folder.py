@@ -20,7 +20,7 @@ from pipelines.results.store import Store
 
 MANIFEST, STORE = "medvlm.json", "store.sqlite"
 ORIGINALS = "format-1"  # Where a migration keeps what release 0.1 wrote.
-STUDY_FOLDERS = ("dicom", "pictures", "markups", "masks")  # Each holds one folder per study.
+STUDY_FOLDERS = ("dicom", "pictures", "markups", "masks", "reports")  # Each holds one folder per study.
 TABLES = ("measurements.csv", "studies.csv", "index.html")
 _OUR_NAMES = (*TABLES, STORE, ORIGINALS, *STUDY_FOLDERS)
 
@@ -147,7 +147,8 @@ class ResultFolder:
             for name, data in contents.items():
                 self.write(name, data)
             kept = {self.path / name for name in files.names}
-            for old in (file for name in STUDY_FOLDERS for file in (self.path / name / key).glob("*")):
+            folders = [name for name in STUDY_FOLDERS if name != "reports" or not result.signature]
+            for old in (file for name in folders for file in (self.path / name / key).glob("*")):
                 if old not in kept:
                     old.unlink()
             if files != result.made:

@@ -14,8 +14,8 @@ from dicom_tools import Answer, Finding, InputError, Objection, Series
 from dicom_tools.files import as_file
 from dicom_tools.header import read_header
 from dicom_tools.study import series_of
+from medvlm_num.placing.agreement import MATCH, NOT_PLACED, SIDE_DIFFERS
 from medvlm_num.study.job import UNUSABLE, Observation
-from pipelines.placing.agreement import MATCH, NOT_PLACED, SIDE_DIFFERS
 from pipelines.results import enrolment
 from pipelines.results.decisions import import_decisions
 from pipelines.results.folder import MANIFEST, ORIGINALS, STUDY_FOLDERS, TABLES

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dicom_tools import Change, Finding, Objection
+from medvlm_num.placing.agreement import MATCH, MATCH_CARRIED, SIDE_DIFFERS, carried_doubt, with_reported
 from medvlm_num.study.job import UNUSABLE
 from medvlm_num.text import Mention
-from pipelines.placing.agreement import MATCH, MATCH_CARRIED, SIDE_DIFFERS, carried_doubt, with_reported
 from pipelines.results.change import earlier_size, with_sizes
 from pipelines.results.matching import covers, same_place
 from pipelines.results.record import Entry, Reading

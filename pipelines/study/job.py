@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dicom_tools import Finding, InputError, Volume
+from medvlm_num.placing.agreement import NOT_PLACED
 from medvlm_num.study import Job, Scans
-from pipelines.placing.agreement import NOT_PLACED
 from pipelines.results import Entry, StudyId, StudyResult
 from pipelines.results.locating import open_scans
 
@@ -30,12 +30,6 @@ def priors(results: Iterable[StudyResult], study: StudyId) -> list[Prior]:
     return list({entry.id: (result, entry) for result, entry in seen}.values())
 
 
-def _measure_report(volumes: Sequence[Volume], text: str, measurer: Measurer) -> list[tuple[Volume, Finding]]:
-    from pipelines.placing.reports import measure_report  # SciPy is slow to import, and a click does not need it.
-
-    return measure_report(volumes, text, measurer)
-
-
 class StudyJob(Job):
     """A `Job` that also follows lesions.
 
@@ -44,7 +38,7 @@ class StudyJob(Job):
     """
 
     def __init__(self, scans: Scans, measurer: Measurer, *, keep_going: bool = False) -> None:
-        super().__init__(scans, measurer, _measure_report, keep_going=keep_going)
+        super().__init__(scans, measurer, keep_going=keep_going)
         self.missed_earlier = False
 
     def add_earlier(self, earlier: Sequence[Prior]) -> None:

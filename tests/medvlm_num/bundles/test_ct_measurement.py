@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import monai.bundle
 import nibabel as nib
@@ -161,3 +162,12 @@ def test_a_copied_bundle_runs_its_own_weights_not_the_originals(scans, tmp_path)
     options = {"image": str(scans / "scan.nii"), "lps": POINT, "output_dir": str(tmp_path)}
     monai.bundle.run(config_file=str(tmp_path / "my copy/configs/inference.json"), **options)
     assert json.loads((tmp_path / "results.json").read_text())["model"] == "my copy"
+
+
+def test_the_inference_config_that_release_0_1_saved_into_bundles_still_runs(scans, tmp_path):
+    (tmp_path / "report.txt").write_text("An 18 mm nodule in the right lung (image 7).")
+    options = {"image": str(scans / "dicom"), "lps": POINT, "report": str(tmp_path / "report.txt")}
+    config = Path(__file__).with_name("inference_0_1.json")
+    monai.bundle.run(config_file=str(config), output_dir=str(tmp_path / "out"), **options)
+    point, report = (result["finding"] for result in results(tmp_path / "out"))
+    assert point["long_axis"] and report["reported"]["values_mm"] == [18]

@@ -5,10 +5,10 @@ import pytest
 from pydicom import dcmread
 
 from dicom_tools import Box, Change, Finding, InputError, Measurement, Objection, Reported, Series
+from medvlm_num.placing.agreement import MATCH
 from medvlm_num.study import Observation
 from pipelines.batch import run_batch
 from pipelines.outputs.publish import refresh
-from pipelines.placing.agreement import MATCH
 from pipelines.results import Conflict, ResultFolder, Run, Store
 from pipelines.results.calipers import caliper_finding
 from pipelines.study import open_scans

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dicom_tools import InputError, Series, Volume
+from medvlm_num.placing.reports import measure_report
 from pipelines.phantoms import Lesion, make_phantom
-from pipelines.placing.reports import measure_report
 from tests.pipelines.threshold_measurer import ThresholdMeasurer
 
 # Image n lies at z = 2.5 (n - 1).

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import ndimage
 
 from dicom_tools import Volume
-from pipelines.placing.blobs import WINDOWS, Blob
+from medvlm_num.placing.blobs import WINDOWS, Blob
 
 _MASS_MM = 35
 _TURNS = np.linspace(0, 2 * np.pi, 16, endpoint=False)

@@ -1,0 +1,1 @@
+"""Find the lesions that a report quotes, and set its words beside what was measured."""
