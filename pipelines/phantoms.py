@@ -19,37 +19,42 @@ FIELD_MM = 384.0
 
 _AIR, _LUNG, _FAT, _MUSCLE, _BLOOD, _LIVER, _MARROW, _CORTEX = -1000, -850, -100, 50, 170, 110, 220, 700
 _BLUR_MM = 0.45
+_SQUARENESS = 2.5  # Of the trunk, where an ellipse has 2.
 _FINE = 2  # Anatomy is drawn this many times finer than the pixels, then averaged.
 _BITS = 4  # OpenCV's fractional bits.
 _TURN = np.linspace(0, 2 * np.pi, 96, endpoint=False)
 _CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
 
-# Ellipsoids in the order in which they are drawn: centre, half-axes and HU.
+_HIATUS_MM = -120  # Below this the aorta is abdominal.
+
+# Ellipsoids in the order in which they are drawn: centre, half-axes, HU and the structure that each belongs to.
 _ORGANS = (
-    ((0, 0, -260), (260, 200, 200), _FAT),  # Under the diaphragm.
-    ((2, 8, 0), (27, 110, 900), _FAT),  # Mediastinum.
-    ((18, -28, -8), (66, 56, 62), _FAT),
-    ((18, -28, -8), (60, 50, 56), 85),  # Heart.
-    ((38, -30, -12), (26, 24, 34), _BLOOD),
-    ((-10, -36, -8), (25, 27, 36), 150),
-    ((6, 2, 10), (28, 15, 24), _BLOOD),
-    ((-6, -32, 70), (16, 16, 60), _BLOOD),
-    ((20, -20, 62), (14, 19, 26), _BLOOD),
-    ((-3, 8, 150), (9, 9, 105), _AIR),  # Trachea.
-    ((66, 0, -130), (80, 90, 84), _FAT),
-    ((-70, 0, -125), (76, 88, 88), _LIVER),
-    ((-14, -46, -110), (60, 34, 42), _LIVER),
-    ((-48, 8, -122), (12, 5, 9), _BLOOD),
-    ((-92, 38, -104), (4, 6, 24), _BLOOD),
-    ((-34, -34, -108), (4, 3, 20), _BLOOD),
-    ((96, 38, -116), (30, 44, 52), 120),  # Spleen.
-    ((66, -28, -108), (30, 32, 44), 65),  # Stomach.
-    ((66, -27, -108), (25, 26, 38), 10),
-    ((66, -44, -108), (15, 8, 24), _AIR),
-    ((-22, 20, -120), (11, 9, 110), 140),  # Vena cava.
-    ((21, 32, 0), (12, 12, 900), _BLOOD),  # Aorta.
-    ((1, 26, 20), (6, 5, 110), 40),
+    ((0, 0, -260), (260, 200, 200), _FAT, "fat"),  # Under the diaphragm.
+    ((2, 8, 0), (27, 110, 900), _FAT, "fat"),  # Mediastinum.
+    ((18, -28, -8), (66, 56, 62), _FAT, "fat"),
+    ((18, -28, -8), (60, 50, 56), 85, "heart"),
+    ((38, -30, -12), (26, 24, 34), _BLOOD, "heart"),
+    ((-10, -36, -8), (25, 27, 36), 150, "heart"),
+    ((6, 2, 10), (28, 15, 24), _BLOOD, "heart"),
+    ((-6, -32, 70), (16, 16, 60), _BLOOD, "ascending aorta"),
+    ((20, -20, 62), (14, 19, 26), _BLOOD, "main pulmonary artery"),
+    ((-3, 8, 150), (9, 9, 105), _AIR, "trachea"),
+    ((66, 0, -130), (80, 90, 84), _FAT, "fat"),
+    ((-70, 0, -125), (76, 88, 88), _LIVER, "liver"),
+    ((-14, -46, -110), (60, 34, 42), _LIVER, "liver"),
+    ((-48, 8, -122), (12, 5, 9), _BLOOD, "liver"),
+    ((-92, 38, -104), (4, 6, 24), _BLOOD, "liver"),
+    ((-34, -34, -108), (4, 3, 20), _BLOOD, "liver"),
+    ((96, 38, -116), (30, 44, 52), 120, "spleen"),
+    ((66, -28, -108), (30, 32, 44), 65, "stomach"),
+    ((66, -27, -108), (25, 26, 38), 10, "stomach"),
+    ((66, -44, -108), (15, 8, 24), _AIR, "stomach"),
+    ((-22, 20, -120), (11, 9, 110), 140, "vena cava"),
+    ((21, 32, 0), (12, 12, 900), _BLOOD, "descending aorta"),
+    ((1, 26, 20), (6, 5, 110), 40, ""),
 )
+_TISSUES = {_AIR: "", _LUNG: "lung", _FAT: "fat", _MUSCLE: "muscle", _MARROW: "bone", _CORTEX: "bone"}
+_NAMES = tuple(dict.fromkeys([*_TISSUES.values(), *(organ[3] for organ in _ORGANS)]))
 
 
 @dataclass(frozen=True)
@@ -102,24 +107,47 @@ def make_phantom(
     return Volume(hu.transpose(2, 1, 0), RAS_TO_LPS @ affine_lps, series=series)
 
 
-class _Canvas:
-    """One slice as [row, column], drawn on in millimetres."""
+def phantom_masks(phantom: Volume) -> dict[str, np.ndarray]:
+    """Return the true mask [i, j, k] of each structure in a scan that `make_phantom` made without a shift."""
+    size, pixel_mm, first = phantom.shape[0], phantom.spacing_mm[0], phantom.to_lps((0, 0, 0))
+    zs = first[2] + np.arange(phantom.shape[2]) * phantom.spacing_mm[2]
+    codes = np.empty(phantom.shape, np.uint8, order="F")
+    for k, z in enumerate(zs):
+        canvas = _Canvas(size * 3, pixel_mm / 3, first[:2] - pixel_mm / 3, named=True)
+        _draw_anatomy(canvas, z, phantom.spacing_mm[2], np.zeros((0, 7)))
+        codes[:, :, k] = canvas.hu[1::3, 1::3].T
+    masks = {name: codes == code for code, name in enumerate(_NAMES) if name}
+    y = first[1] + pixel_mm * np.arange(size)[:, None]
+    x = first[0] + pixel_mm * np.arange(size)[:, None, None]
+    lung, aorta = masks.pop("lung"), masks["descending aorta"]
+    body = np.abs(2 * x / BODY_WIDTH_MM) ** _SQUARENESS + np.abs(2 * y / BODY_DEPTH_MM) ** _SQUARENESS < 1
+    sides = {"right lung": lung & (x < 0), "left lung": lung & (x >= 0), "body": np.broadcast_to(body, codes.shape)}
+    return (
+        masks | sides | {"descending aorta": aorta & (zs >= _HIATUS_MM), "abdominal aorta": aorta & (zs < _HIATUS_MM)}
+    )
 
-    def __init__(self, size: int, pixel_mm: float, origin: np.ndarray) -> None:
-        self.hu = np.full((size, size), _AIR, np.int16)
-        self._pixel_mm, self._origin = pixel_mm, origin
+
+class _Canvas:
+    """One slice as [row, column], drawn on in millimetres. A `named` one takes places in `_NAMES` for HU."""
+
+    def __init__(self, size: int, pixel_mm: float, origin: np.ndarray, *, named: bool = False) -> None:
+        self._pixel_mm, self._origin, self._named = pixel_mm, origin, named
+        self.hu = np.full((size, size), self._ink(_AIR)[0], np.int16)
+
+    def _ink(self, hu: float, name: str | None = None) -> tuple[float]:
+        return (_NAMES.index(_TISSUES.get(int(hu), "") if name is None else name) if self._named else hu,)
 
     def _fixed(self, points: np.ndarray) -> np.ndarray:
         return np.round((points - self._origin) / self._pixel_mm * 2**_BITS).astype(np.int32)
 
-    def fill(self, hu: float, *outlines: np.ndarray) -> None:
+    def fill(self, hu: float, *outlines: np.ndarray, name: str | None = None) -> None:
         """Fill an outline, or the ring between two."""
-        cv2.fillPoly(self.hu, [self._fixed(outline) for outline in outlines], (hu,), shift=_BITS)
+        cv2.fillPoly(self.hu, [self._fixed(outline) for outline in outlines], self._ink(hu, name), shift=_BITS)
 
     def stroke(self, hu: float, points: np.ndarray, width_mm: float) -> None:
         """Draw a line with round ends."""
         cv2.polylines(
-            self.hu, [self._fixed(points)], False, (hu,), max(1, round(width_mm / self._pixel_mm)), shift=_BITS
+            self.hu, [self._fixed(points)], False, self._ink(hu), max(1, round(width_mm / self._pixel_mm)), shift=_BITS
         )
 
 
@@ -129,15 +157,15 @@ def _oval(x: float, y: float, half_x: float, half_y: float, *, squareness: float
 
 def _draw_anatomy(canvas: _Canvas, z: float, slice_mm: float, vessels: np.ndarray) -> None:
     def trunk(half_x: float, half_y: float) -> np.ndarray:
-        return _oval(0, 0, half_x, half_y, squareness=2.5)
+        return _oval(0, 0, half_x, half_y, squareness=_SQUARENESS)
 
     taper = math.sqrt(max(1 - (max(z + 30, 0) / 210) ** 2, 0.05))
     half_x, half_y = 138 * taper, 88 * (1 + taper) / 2
     canvas.fill(_LUNG, trunk(half_x, half_y))
     _draw_vessels(canvas, z, slice_mm, vessels)
-    for (x, y, centre_z), (a, b, c), hu in _ORGANS:
+    for (x, y, centre_z), (a, b, c), hu, name in _ORGANS:
         if (squared := 1 - ((z - centre_z) / c) ** 2) > 0:
-            canvas.fill(hu, _oval(x, y, a * math.sqrt(squared), b * math.sqrt(squared)))
+            canvas.fill(hu, _oval(x, y, a * math.sqrt(squared), b * math.sqrt(squared)), name=name)
 
     skin = trunk(BODY_WIDTH_MM / 2, BODY_DEPTH_MM / 2)
     canvas.fill(_AIR, trunk(400, 400), skin)
@@ -153,7 +181,7 @@ def _draw_anatomy(canvas: _Canvas, z: float, slice_mm: float, vessels: np.ndarra
             canvas.stroke(_CORTEX, arc, 7)
             canvas.stroke(_MARROW, arc, 3.5)
     canvas.stroke(_CORTEX, np.array([[0, 82], [0, 102]]), 5)
-    canvas.fill(_CORTEX - 150, _oval(0, 77, 14, 12))
+    canvas.fill(_CORTEX - 150, _oval(0, 77, 14, 12), name="bone")
     canvas.fill(25, _oval(0, 76, 8, 7))
     is_disc = z % 27 < 5
     canvas.fill(130 if is_disc else _CORTEX, _oval(0, 53, 19, 16))

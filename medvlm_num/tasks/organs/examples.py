@@ -99,7 +99,7 @@ class AnatomyExamples(Dataset):
         self._present &= [scan.known[k] for scan, k in self._slices]
         # A patient counts for more with more slices, but far less than in proportion. Rare structures count more.
         counts = Counter(scan.patient for scan, _ in self._slices)
-        weights = np.array([counts[scan.patient] ** -0.55 for scan, _ in self._slices])
+        weights = np.array([counts[scan.patient] ** -0.4 for scan, _ in self._slices])
         organs = self._present & ~np.isin(structures, _EVERYWHERE)
         rarity = (weights.sum() / (weights @ organs).clip(min=1e-9)).clip(max=25) ** 0.5
         self._whole = np.cumsum(weights * (1 + (organs * rarity).max(1)))
