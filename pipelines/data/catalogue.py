@@ -25,7 +25,7 @@ from pipelines.data.splits import drawn_split, stated_split
 from pipelines.placing.annotations import names_a_lesion
 
 TUMOUR = "tumour"
-TUMOURS, ORGANS = "tumours", "organs"  # Subfolders of the outlines.
+TUMOURS = "tumours"  # A subfolder of the outlines.
 MIN_VESSEL_MM2, MAX_ELONGATION, MIN_VESSEL_LENGTH_MM = 100, 1.35, 20
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from dicom_tools import InputError
 from medvlm_num.records import FILE_NAME, write_records
 from medvlm_num.text import Table, read_table
-from pipelines.data.catalogue import ORGANS, TUMOURS, add_lesion_catalogue, add_volume_catalogue
+from pipelines.data.catalogue import TUMOURS, add_lesion_catalogue, add_volume_catalogue
 from pipelines.data.collection import Choices, Collection, plain_name
 from pipelines.data.conversations import add_conversations
 from pipelines.data.deeplesion import add_deeplesion
 from pipelines.data.dicom import add_dicom
 from pipelines.data.key_slices import OUTLINES_FILE, add_key_slices
 from pipelines.data.masks import MASK_COLUMNS, add_mask_folders, add_mask_table, folder_pairs
+from pipelines.data.organs import ORGANS, add_organs, read_organs
 from pipelines.data.splits import with_calibration
 
 _TABLES = ("lesions.csv", "volumes.csv", "deeplesion_8bit.csv", "DL_info.csv")
@@ -39,6 +40,7 @@ def make_records(sources: Sequence[Path], folder: Path, choices: Choices | None 
         raise InputError(f"--outlines must be a folder that holds {' or '.join(_OUTLINES)}")
     for source in dict.fromkeys(source.absolute() for source in sources):
         _add(into, source)
+    add_organs(into, read_organs(into.choices.outlines))
     into.left_out = +into.left_out
     if missing := sorted({*map(plain_name, into.choices.only)} - into.names_seen):
         raise InputError(f"no mask is named {missing[0]}: the names are {', '.join(sorted(into.names_seen)) or 'none'}")

@@ -46,7 +46,7 @@ def stated_split(row: Row) -> str:
 
 
 def with_calibration(records: Sequence[Record]) -> list[Record]:
-    """Hold some train patients out for calibration. Only lesions calibrate, so patients with other records stay.
+    """Hold some train patients out for calibration. Those with more than lesions, and their cases' structures, stay.
 
     Raises:
         InputError: If a patient is in two splits.
@@ -57,7 +57,8 @@ def with_calibration(records: Sequence[Record]) -> list[Record]:
             raise InputError(
                 f"one patient is in {first.split} and in {record.split}: cases {first.case}, {record.case}"
             )
-    stay = {record.patient for record in records if record.kind != "lesion" or record.split != "train"}
+    beside_lesions = {(kind, r.case) for r in records if r.kind == "lesion" for kind in ("lesion", "structure")}
+    stay = {r.patient for r in records if (r.kind, r.case) not in beside_lesions or r.split != "train"}
     held = {patient for patient in firsts.keys() - stay if _place(patient) < CALIBRATION_BELOW}
     lesions: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for record in records:

@@ -106,7 +106,7 @@ class Anatomy:
     def is_cut(self, structure: str) -> bool:
         """Tell whether a structure reaches an end of the scan, or the edge of its field."""
         slab, marked = self._find(structure, None)
-        return bool(marked and (_end_share(slab, marked.shape) or slab.contact_mm(marked.shape).max() > CUT_MM))
+        return bool(marked and (_end_share(slab, marked.shape) or slab.contact_mm(marked.shape).sum(1).max() > CUT_MM))
 
     def survey(self) -> dict[str, list[Draft]]:
         """Return the usual quantities of each structure in view, without those of the whole for one that is cut."""
@@ -160,10 +160,7 @@ class Anatomy:
             self._slabs[ks] = slab, cache(self._marker(slab))
         slab, mark = self._slabs[ks]
         marked = mark(structure) if structure in self.names else None
-        if marked and k is not None:
-            n, areas = ks.index(k) - marked.shape.corner[0], marked.shape.areas_mm2
-            return slab, marked if 0 <= n < len(areas) and areas[n] else None
-        return slab, marked
+        return slab, marked if marked and (k is None or marked.shape.has(ks.index(k))) else None
 
     def _ratio(self, draft: Draft, slab: Slab, heart: Shape, k: int | None) -> Draft:
         width = self.draft(s.HEART, s.WIDTH, k)
@@ -303,7 +300,7 @@ def _objections(draft: Draft, slab: Slab, marked: Marked, n: int, places: slice,
     """Yield what speaks against a draft from slice `n` of its shape."""
     name, quantity, shape, volume = draft.structure, draft.quantity, marked.shape, slab.grid.volume
     whole, contact_mm = quantity in s.OF_THE_WHOLE, slab.contact_mm(shape)
-    contact_mm = (contact_mm.max(0) if whole else contact_mm[n]) * [quantity != s.DEPTH, quantity != s.WIDTH]
+    contact_mm = (contact_mm @ [quantity != s.DEPTH, quantity != s.WIDTH])[slice(None) if whole else n]
     limit_mm = BODY_CUT_SHARE * FINE_MM * shape.shares.shape[2] if name == s.BODY else CUT_MM
     if whole and _end_share(slab, shape):
         yield Objection(

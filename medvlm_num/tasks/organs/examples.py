@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
+import nibabel
 import numpy as np
 import torch
 from torch.utils.data import Dataset
@@ -18,7 +19,7 @@ from medvlm_num.tasks.organs import structures as s
 from medvlm_num.tasks.organs import variation
 from medvlm_num.tasks.organs.looks import AIR_HU, CLOSE_SHAPE, WHOLE_SHAPE, Upright, halved
 
-CLOSE_SHARE, SINGLE_SHARE, NOISE_SHARE = 0.25, 0.2, 0.01
+CLOSE_SHARE, SINGLE_SHARE, END_SHARE, THICK_SHARE, NOISE_SHARE = 0.3, 0.12, 0.05, 0.1, 0.01
 LARGE_SHAPE = (128, 160)  # Of every eighth run of examples, since large patients need such looks.
 _RUN = 48
 _EVERYWHERE = (s.BONE, s.BOWEL, s.MUSCLE, s.FAT, s.BODY)
@@ -50,14 +51,18 @@ class LabelledScan:
         grid, ks = Upright(scan), range(scan.shape[2])
         codes, members = np.zeros((len(ks), *grid.shape), np.uint16), np.zeros((1, len(structures)), bool)
         known = np.zeros((len(ks), len(structures)), bool)
+        maps: dict[str | None, np.ndarray] = {}  # Structures often share a label map, which is read once.
         for record in records:
             if record.kind != "structure":
                 continue
-            row, mask = structures.index(record.name), record.read_mask(scan)
+            row = structures.index(record.name)
+            if record.mask not in maps:
+                labels = _read_labels(record, scan)
+                maps[record.mask] = np.stack([grid.sample_labels(labels.slice(k)) for k in ks])
             if record.slices is not None and not set(record.slices) <= set(ks):
                 raise InputError(f"case {record.case} names slices outside its scan's 0 to {len(ks) - 1}")
             known[ks if record.slices is None else record.slices, row] = True
-            inside = np.stack([grid.sample_labels(mask.slice(k)) for k in ks]).view(bool)
+            inside = maps[record.mask] != 0 if record.mask_value is None else maps[record.mask] == record.mask_value
             old, new = np.unique(codes[inside], return_inverse=True)
             codes[inside] = len(members) + new
             members = np.vstack([members, members[old] | (np.arange(len(structures)) == row)])
@@ -69,6 +74,13 @@ class LabelledScan:
         grid, ks = Upright(scan), range(scan.shape[2])
         hu = np.stack([grid.sample(scan.slice(k)).round().clip(max=1 << 14).astype(np.int16) for k in ks])
         return cls(patient, hu, codes, members, known, np.array([grid.neighbours(k) for k in ks]))
+
+
+def _read_labels(record: Record, scan: Volume) -> Volume:
+    record.read_mask(scan)  # It checks the grid.
+    stored = nibabel.Nifti1Image.from_filename(str(record.mask))
+    values = np.asanyarray(stored.dataobj).reshape((*stored.shape, 1)[:3], order="F")
+    return Volume(values if values.dtype == np.uint8 else values.astype(np.float32), stored.affine).axial()
 
 
 class AnatomyExamples(Dataset):
@@ -92,14 +104,19 @@ class AnatomyExamples(Dataset):
         self.scans, self.structures, self.seed = scans, tuple(structures), seed
         self._teacher = teacher and teacher.with_structures(structures).cpu().requires_grad_(False)
         self._taught = np.isin(structures, teacher.structures if teacher else [])
-        self._slices = [(scan, k) for scan in scans for k in np.flatnonzero((scan.known | self._taught).any(1))]
+        self._slices = [
+            (scan, k) for scan in scans for k in np.flatnonzero((scan.known | self._taught).any(1)).tolist()
+        ]
         if not self._slices:
             raise InputError("the train split has no labelled structure to learn from")
-        self._present = np.array([scan.members[np.unique(scan.codes[k])].any(0) for scan, k in self._slices])
+        self._present = np.array(
+            [scan.members[np.flatnonzero(np.bincount(scan.codes[k].ravel()))].any(0) for scan, k in self._slices]
+        )
         self._present &= [scan.known[k] for scan, k in self._slices]
         # A patient counts for more with more slices, but far less than in proportion. Rare structures count more.
         counts = Counter(scan.patient for scan, _ in self._slices)
         weights = np.array([counts[scan.patient] ** -0.4 for scan, _ in self._slices])
+        weights *= [(scan.known[k] | self._taught).mean() ** 0.5 for scan, k in self._slices]
         organs = self._present & ~np.isin(structures, _EVERYWHERE)
         rarity = (weights.sum() / (weights @ organs).clip(min=1e-9)).clip(max=25) ** 0.5
         self._whole = np.cumsum(weights * (1 + (organs * rarity).max(1)))
@@ -130,23 +147,23 @@ class AnatomyExamples(Dataset):
         chances = self._close if close else self._whole
         drawn = int(np.searchsorted(chances, rng.random() * chances[-1], "right"))
         scan, k = self._slices[drawn]
-        members = dict(zip(self.structures, scan.members.T, strict=True))
-        present = [name for name, there in zip(self.structures, self._present[drawn], strict=True) if there]
+        present = {self.structures[row]: scan.members[:, row] for row in np.flatnonzero(self._present[drawn])}
         shape = CLOSE_SHAPE if close else 2 * np.array(LARGE_SHAPE if index // _RUN % 8 == 7 else WHOLE_SHAPE)
-        where = _place(rng, scan, k, {name: members[name] for name in present}, shape, close=close)
+        x, y = _place(rng, scan, k, present, shape, close=close)
         floor_hu = float(scan.hu[k].min())
-        ks = [k] * 3 if rng.random() < SINGLE_SHARE else scan.neighbours[k]
+        # A lone slice has no neighbours, and one at a scan's end lacks one.
+        ks = np.where((rng.random() < SINGLE_SHARE) | (rng.random(3) < END_SHARE), k, scan.neighbours[k])
         hu = np.stack(
-            [cv2.remap(scan.hu[n].astype(np.float32), *where, cv2.INTER_LINEAR, borderValue=(floor_hu,)) for n in ks]
+            [cv2.remap(scan.hu[n].astype(np.float32), x, y, cv2.INTER_LINEAR, borderValue=(floor_hu,)) for n in ks]
         )
-        codes = cv2.remap(scan.codes[k], *where, cv2.INTER_NEAREST)
+        codes = cv2.remap(scan.codes[k], x, y, cv2.INTER_NEAREST)
         shares, known = (scan.members * np.uint8(255)).take(codes, 0), scan.known[k]
         shares = shares if close else halved(shares)
         if self._teacher and (missing := self._taught & ~known).any():
             look = torch.from_numpy(hu if close else np.stack([*map(halved, hu)]))
             chance = self._teacher(look[None], close=close)[0][0].float().sigmoid().numpy()
             shares, known = np.where(missing, (255 * chance).round().astype(np.uint8), shares), known | missing
-        hu, floor_hu = _vary(rng, hu, codes, {name: members[name] for name in present}, floor_hu, close=close)
+        hu, floor_hu = _vary(rng, hu, codes, present, floor_hu, close=close)
         if floor_hu >= variation.BYTE_WINDOW_HU[0]:  # Without fat, the skin cannot be seen.
             known = known & ~np.isin(self.structures, (s.BODY, s.FAT))
         if rng.random() < NOISE_SHARE:
@@ -173,7 +190,7 @@ def _place(
         centre = 4 * tissue.mean(0) if len(tissue) else np.array(scan.hu.shape[1:]) / 2
         where = variation.placed(rng, shape, centre[::-1] + rng.normal(0, 10 if rng.random() < 0.85 else 35, 2))
     aortas, organs = ([name for name in present if name in among] for among in (s.AORTIC_LEVELS, _SWELLING))
-    if aortas and rng.random() < 0.25:
+    if aortas and rng.random() < (0.2 if close else 0.15):
         name = str(rng.choice(aortas))
         centre, radius = disc(name)
         factor = rng.uniform(1.1, 3 if name == s.ABDOMINAL else 1.7)
@@ -201,6 +218,8 @@ def _vary(
         return inside if own and (inside := np.any(own, 0).take(codes)).any() else None
 
     clipped = floor_hu > AIR_HU / 2
+    if rng.random() < THICK_SHARE:
+        hu = (hu + hu.mean(0)) / 2
     if present and not clipped and rng.random() < 0.5:
         variation.enhance(rng, hu, codes, present)
     if rng.random() < 0.15 and (organ := mask(s.LIVER, *s.KIDNEYS, s.SPLEEN)) is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -82,6 +82,10 @@ class Shape:
         hulls = {n: _hull(self.inside[n]) for n in np.flatnonzero(self.areas_mm2)}
         return np.concatenate([np.column_stack([hull, np.full(len(hull), n)]) for n, hull in hulls.items()])
 
+    def has(self, place: int) -> bool:
+        """Tell whether it is on one of the slices that it was cut from."""
+        return 0 <= place - self.corner[0] < len(self.shares) and bool(self.areas_mm2[place - self.corner[0]])
+
     def contours(self, n: int) -> list[np.ndarray]:
         """Return its closed edges on one slice, each [points, 2] of (x, y), to a fraction of a pixel."""
         padded = cv2.copyMakeBorder(self.shares[n], 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=(0,))
@@ -99,7 +103,7 @@ class Shape:
 
 def bounds(mask: np.ndarray, margins: tuple[int, ...]) -> tuple[slice, ...]:
     """Return the box of a mask [n, y, x] with margins, or nothing if it is empty."""
-    flat = mask.any(0)
+    flat = np.asarray(mask.any(0))
     filled = [np.flatnonzero(line) for line in (mask.any((1, 2)), flat.any(1), flat.any(0))]
     if not len(filled[0]):
         return ()
@@ -197,7 +201,7 @@ class Tube:
     def of(cls, shape: Shape) -> Tube:
         """Follow a shape from slice to slice."""
         ns, centres, spreads = np.flatnonzero(shape.areas_mm2), [], []
-        for n in ns:
+        for n in ns.tolist():
             m = max((cv2.moments(edge.astype(np.float32)) for edge in shape.contours(n)), key=lambda m: m["m00"])
             size = max(m["m00"], 1e-6)
             centres.append(np.array([m["m10"], m["m01"]]) / size)
@@ -255,14 +259,19 @@ def inscribed(shape: Shape, n: int | None) -> Size:
 
 def chest_width(right: Shape, left: Shape, places: range) -> Size | None:
     """The greatest distance between the lungs' outer edges. Its `n`, like `places`, counts the uncut slices."""
-    sides = []
-    for lung, pick in ((right, np.argmin), (left, np.argmax)):
-        hulls = {int(n) + lung.corner[0]: lung.rim[lung.rim[:, 2] == n] for n in np.flatnonzero(lung.areas_mm2)}
-        sides.append({n: hull[pick(hull[:, 0]), :2] + lung.corner[:0:-1] for n, hull in hulls.items()})
-    if not (shared := [n for n in places if n in sides[0] and n in sides[1]]):
+    shared = [n for n in places if right.has(n) and left.has(n)]
+    if not shared:
         return None
-    n = max(shared, key=lambda n: sides[1][n][0] - sides[0][n][0])
-    ends = np.array([sides[0][n] - (0.5, 0), sides[1][n] + (0.5, 0)]) - right.corner[:0:-1]
+
+    def outer(lung: Shape, n: int, side: int) -> np.ndarray:
+        points = np.concatenate(lung.contours(n - lung.corner[0]))
+        return points[(side * points[:, 0]).argmax()] + lung.corner[:0:-1]
+
+    def pixels(n: int) -> int:
+        first, last = (np.flatnonzero(lung.inside[n - lung.corner[0]].any(0)) for lung in (right, left))
+        return int(last[-1] - first[0])
+
+    n = max(shared, key=pixels)
+    ends = np.array([outer(right, n, -1), outer(left, n, 1)]) - right.corner[:0:-1]
     ends[:, 1] = ends[:, 1].mean()
-    size = right.calipers(ends, n - right.corner[0])
-    return Size(size.value, n, size.ends_lps)
+    return replace(right.calipers(ends, n - right.corner[0]), n=n)

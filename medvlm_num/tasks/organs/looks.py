@@ -79,5 +79,6 @@ def cut_out(image: np.ndarray, corner: np.ndarray, shape: tuple[int, ...], fill:
     part = np.full((*image.shape[:-2], *shape), fill, image.dtype)
     low, high = np.maximum(corner, 0), np.minimum(np.add(corner, shape), image.shape[-2:])
     if (high > low).all():
-        part[..., *map(slice, low - corner, high - corner)] = image[..., *map(slice, low, high)]
+        (top, left), (bottom, right) = low - corner, high - corner
+        part[..., top:bottom, left:right] = image[..., low[0] : high[0], low[1] : high[1]]
     return part

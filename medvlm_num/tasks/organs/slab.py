@@ -94,7 +94,7 @@ def _is_round(hu: np.ndarray, blank_hu: float) -> bool:
 def _window(hu: np.ndarray, floor_hu: float | None) -> tuple[np.ndarray, tuple[int, ...]]:
     """Return the corner and size of the part of slices [n, y, x] that holds the body, without a thin table."""
     if floor_hu is None:
-        solid = (hu > AIR_HU / 2).view(np.uint8).reshape(-1, hu.shape[2])
+        solid: np.ndarray = (hu > AIR_HU / 2).view(np.uint8).reshape(-1, hu.shape[2])
         solid = cv2.morphologyEx(solid, cv2.MORPH_OPEN, np.ones((_TABLE_PX,) * 2, np.uint8)).reshape(hu.shape)
     else:  # Fat may be lost, and then only the thin skin shows where the body ends.
         solid = hu > floor_hu + _ABOVE_FLOOR_HU

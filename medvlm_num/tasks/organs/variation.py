@@ -14,6 +14,7 @@ from medvlm_num.tasks.organs.looks import AIR_HU, FINE_MM
 Rng = np.random.Generator
 FAT_HU, PLAIN_HU = -100, 42  # The second is blood, or an organ, without contrast.
 BYTE_WINDOW_HU = (0, 255)
+ANEURYSM_MM = 32
 
 # Structures whose density changes together, with the range of their mean in HU over all phases and diseases.
 _DENSITIES = (
@@ -99,7 +100,7 @@ def add_fluid(rng: Rng, hu: np.ndarray, organ: np.ndarray) -> None:
 def age_aorta(rng: Rng, hu: np.ndarray, aorta: np.ndarray) -> None:
     """Line the aorta with thrombus and plaque, which its outer wall encloses."""
     depth = cv2.distanceTransform(aorta.view(np.uint8), cv2.DIST_L2, 3)
-    if rng.random() < 0.6:
+    if rng.random() < (0.9 if depth.max() * FINE_MM > ANEURYSM_MM / 2 else 0.15):
         lining = depth.max() * (rng.uniform(0, 0.5) + 0.3 * smooth_noise(rng, aorta.shape, 3 * depth.max()))
         hu += rng.uniform(0, 120) * _soft(aorta) * (hu[1][aorta].mean() < 100)
         hu += _soft(aorta & (depth < lining)) * (PLAIN_HU + rng.normal(0, 8) - hu)
