@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -34,9 +34,13 @@ def _spelling(tokens: Sequence[str]) -> Tensor:
 
 
 @lru_cache(maxsize=2)
+def _vocabulary(spelling: bytes) -> dict[str, int]:
+    return {token: i for i, token in enumerate(spelling.decode().split())}
+
+
+@lru_cache(maxsize=2)
 def _tokenizer(spelling: bytes) -> Tokenizer:
-    tokens = spelling.decode().split()
-    tokenizer = Tokenizer(models.WordPiece({token: i for i, token in enumerate(tokens)}, unk_token=SPECIAL[UNKNOWN]))
+    tokenizer = Tokenizer(models.WordPiece(_vocabulary(spelling), unk_token=SPECIAL[UNKNOWN]))
     tokenizer.normalizer = normalizers.BertNormalizer()
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     return tokenizer
@@ -67,6 +71,11 @@ class WordVectors(nn.Module):
         self.register_buffer("spreads", torch.full((WIDTH,), 0.04))
         self.register_buffer("centre", torch.zeros(WIDTH))
         self.register_buffer("unpacked", _UNPACKED.clone(), persistent=False)
+
+    @property
+    def vocabulary(self) -> Mapping[str, int]:
+        """Each token's id."""
+        return _vocabulary(self.spelling.cpu().numpy().tobytes())
 
     def ids(self, text: str) -> list[int]:
         """Return a text's tokens, without marks for its start and end."""
