@@ -66,12 +66,20 @@ class AppliedModix:
         self._strides: Strides | None = None
         self._shift = torch.zeros(())
         self._generating = self._prompt_seen = False
-        self._hooks = [
-            model.register_forward_pre_hook(self._note_tokens, with_kwargs=True),
-            model.register_forward_hook(self._forget_tokens, always_call=True),
-            model.get_decoder().register_forward_pre_hook(self._place, with_kwargs=True),
-        ]
-        self._own_generate, stock_generate = vars(model).get("generate"), model.generate
+        self._hook = model.get_decoder().register_forward_pre_hook(self._place, with_kwargs=True)
+        self._own = {name: vars(model)[name] for name in ("forward", "generate") if name in vars(model)}
+        stock_forward, stock_generate = model.forward, model.generate
+
+        @wraps(stock_forward)
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            # Not a hook, which a wrapper that calls `forward` directly would pass by.
+            self._ids, self.labels = args[0] if args else kwargs.get("input_ids"), kwargs.get("labels", self.labels)
+            try:
+                if self._ids is None:
+                    raise InputError("MODIX needs input_ids, to tell the images' tokens from the text's")
+                return stock_forward(*args, **kwargs)
+            finally:
+                self._ids = self.labels = None
 
         @wraps(stock_generate)
         def generate(*args: Any, **kwargs: Any) -> Any:
@@ -82,7 +90,7 @@ class AppliedModix:
             finally:
                 self._generating = False
 
-        model.generate, model._modix = generate, self
+        model.forward, model.generate, model._modix = forward, generate, self
 
     @property
     def reports(self) -> list[dict[str, float | list[float]]]:
@@ -95,25 +103,15 @@ class AppliedModix:
     def remove(self) -> None:
         """Leave the model as it was."""
         if getattr(self.model, "_modix", None) is self:
-            for hook in self._hooks:
-                hook.remove()
-            del self.model.generate, self.model._modix
-            if self._own_generate:
-                self.model.generate = self._own_generate
+            self._hook.remove()
+            del self.model.forward, self.model.generate, self.model._modix
+            vars(self.model).update(self._own)
 
     def __enter__(self) -> AppliedModix:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.remove()
-
-    def _note_tokens(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._ids, self.labels = args[0] if args else kwargs.get("input_ids"), kwargs.get("labels", self.labels)
-        if self._ids is None:
-            raise InputError("MODIX needs input_ids, to tell the images' tokens from the text's")
-
-    def _forget_tokens(self, *call: Any) -> None:
-        self._ids = self.labels = None
 
     def _place(self, decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any] | None:
         if (ids := self._ids) is None:

@@ -26,6 +26,7 @@ from tests import manual
 from tests.medvlm_num import tiny_vlms as tiny
 from tests.medvlm_num.tasks.grounding.torso import write_list
 from tests.medvlm_num.training.ddp_run import free_port
+from tests.medvlm_num.training.test_conversations import write_ct_rate
 from tests.pipelines.placing.test_annotations import LESION, write_seg, write_sr
 from tests.pipelines.stand_in import read_rows
 from tests.servers import running_archive, running_orthanc, unused_port
@@ -178,6 +179,30 @@ def test_backbones_on_the_real_smolvlm2(labels, need, monkeypatch, capsys):
             manual.run(step, names)
     assert "Not a measurement" in capsys.readouterr().out and Path("runs/stage2/models/model.pt").exists()
     assert 0.1 <= names["modix"].reports[0]["stride"] <= 4
+
+
+def test_the_rned_tutorial_on_the_real_smollm2(need):
+    try:
+        find_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    except ValueError:
+        need(False, "SmolLM2 cannot be downloaded")
+    short = {
+        "range(200)": "range(2)",
+        "max_steps=10": "max_steps=1",
+        SMOLVLM: tiny.folder("smolvlm"),
+        "px=128": "px=16",
+    }
+    names = manual.follow("docs/rned.md", replace=short)
+    assert names["loss"].isfinite() and Path("runs/larger_lora/rned.safetensors").stat().st_size < 1e6
+
+
+def test_conversations_in_ct_rates_layout(here, monkeypatch):
+    monkeypatch.setattr("medvlm_num.tasks.measuring.conversation.MAX_TOKENS", 4)
+    write_ct_rate(here / "CT-RATE")
+    overlay = Path("sample_configs/ct_rate.json")
+    overlay.write_text(overlay.read_text().replace(SMOLVLM, tiny.folder("llava")).replace(": 256", ": 16"))
+    manual.follow("docs/conversations.md", replace={"SCAN": next(Path("CT-RATE").rglob("*.nii.gz"))})
+    assert json.loads(Path("runs/ct_rate/conversations.json").read_text())["single"]["count"] == 2
 
 
 def test_batches_here_and_on_a_cluster(demo, capsys):

@@ -201,7 +201,7 @@ class Rned(NumberRows):
         batch = self._on_device(self.inputs.batch(prompts, with_answers=False))
         is_number, values = batch.pop("number_mask"), batch.pop("number_values")
         chat, codec, start = self.inputs.chat, self._codec(), is_number.shape[1]
-        key, decoded = codec.key(self.num_in), []
+        key, decoded = codec.key(self.num_in), list[Tensor]()
         ends = list({chat.end_id, self.tokenizer.eos_token_id} - {None})
 
         def choose(ids: Tensor, scores: Tensor) -> Tensor:

@@ -52,13 +52,12 @@ def save_rned(rned: Rned, folder: str | os.PathLike[str]) -> None:
         if adapters:
             ((adapter, config),), own = adapters.items(), dict(stock.named_parameters())
             changed = {name for name, weight in own.items() if weight.requires_grad or id(weight) in rned.trained}
-            # A model that was built from a config has no source, so all of it is kept.
-            kept = {name for name in own if name in changed or adapter in name.split(".") or not stock.name_or_path}
+            source = _source(stock, out)
+            kept = {name for name in own if name in changed or adapter in name.split(".") or not source}
             weights |= {f"{MODEL}.{name}": own[name] for name in kept}
-            source = Path(stock.name_or_path)
             stored["adapter"] = {
                 "name": adapter,
-                "source": str(source.resolve()) if stock.name_or_path and source.is_dir() else stock.name_or_path,
+                "source": source,
                 "dtype": str(stock.dtype).removeprefix("torch."),
                 "checksums": {name: _checksum(weight) for name, weight in own.items() if name not in kept},
             }
@@ -72,6 +71,14 @@ def save_rned(rned: Rned, folder: str | os.PathLike[str]) -> None:
         shutil.rmtree(out / MODEL, ignore_errors=True)
         for name in (MODEL, WEIGHTS, SETTINGS):
             (new / name).replace(out / name)
+
+
+def _source(stock: Any, out: Path) -> str:
+    """Return where a model's weights can be read again, or "" if it has no source or this save replaces it."""
+    path = Path(stock.name_or_path).resolve()
+    if not (stock.name_or_path and path.is_dir()):
+        return stock.name_or_path
+    return "" if path.is_relative_to((out / MODEL).resolve()) else str(path)
 
 
 def load_rned(folder: str | os.PathLike[str], *, base: Any = None) -> Rned:
@@ -105,8 +112,8 @@ def load_rned(folder: str | os.PathLike[str], *, base: Any = None) -> Rned:
 
 
 def _read_model(folder: Path, class_name: str, adapter: dict[str, Any] | None) -> Any:
-    kind = getattr(transformers, class_name, None)
-    if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
+    kind: Any = getattr(transformers, class_name, None)
+    if transformers.PreTrainedModel not in getattr(kind, "__mro__", ()):
         raise InputError(f"{class_name} is not one of transformers' own models")
     if not adapter:
         model, loaded = kind.from_pretrained(folder, dtype="auto", output_loading_info=True)
@@ -115,7 +122,11 @@ def _read_model(folder: Path, class_name: str, adapter: dict[str, Any] | None) -
         return model
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if not adapter["source"]:
-        return kind(config).to(getattr(torch, adapter["dtype"]))
+        config.name_or_path = ""
+        model = kind(config)
+        for weight in model.parameters():  # Not its buffers: RoPE's frequencies stay float32.
+            weight.data = weight.data.to(getattr(torch, adapter["dtype"]))
+        return model
     try:
         return kind.from_pretrained(adapter["source"], config=config, dtype=adapter["dtype"])
     except (OSError, ValueError):

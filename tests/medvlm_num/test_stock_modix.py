@@ -105,3 +105,11 @@ def test_stretching_m_rope_scales_an_image_on_every_axis():
     native = torch.tensor([[0, 1, 1, 1, 1, 3], [0, 1, 1, 2, 2, 3], [0, 1, 2, 1, 2, 3]])[:, None]
     expected = [[0, 1, 1, 1, 1, 2], [0, 1, 1, 1.5, 1.5, 2], [0, 1, 1.5, 1, 1.5, 2]]
     assert stretch(native, torch.tensor([[1, 0.5, 0.5, 0.5, 0.5, 1]]))[:, 0].tolist() == expected
+
+
+def test_calling_forward_directly_does_not_pass_it_by():
+    model, inputs = tiny.stock("llava"), tiny.stock_inputs("llava", PROMPTS)
+    plain = model(**inputs).logits
+    with apply_modix(model, max_stride=0.3):
+        assert torch.equal(model.forward(**inputs).logits, model(**inputs).logits)
+        assert not torch.allclose(model(**inputs).logits, plain, atol=0.01)

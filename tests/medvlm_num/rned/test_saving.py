@@ -63,3 +63,12 @@ def test_what_would_load_wrongly_or_overwrite_other_files_is_refused(tmp_path):
     del model.model.layers[1:]
     with pytest.raises(InputError, match="num_hidden_layers"):
         rned.save(tmp_path / "cut")
+
+
+def test_an_adapter_that_is_saved_over_its_own_source_loses_nothing(tmp_path):
+    wrapped(language_model()).save(first := tmp_path / "first")
+    rned = load_rned(first)
+    rned.model = with_lora(rned.model)
+    train(rned, EXAMPLES, 2).save(first)
+    load_rned(first).save(second := tmp_path / "second")
+    assert loss(load_rned(second)) == loss(rned)
