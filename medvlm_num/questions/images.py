@@ -44,7 +44,8 @@ _BOTH = re.compile(
 _IMAGE = re.compile(
     rf"(?:(?<![a-z])(?:{_IMAGE_WORD}|{_MISSPELT}){_NUMBERED}|#)(?P<image>(?:(?<= )-)?{_NUMBER})(?:st|nd|rd|th)?"
     rf"(?: ?(?:/|of|out of) ?\d{{1,7}}\b|(?P<more>(?:,\d{{1,7}}|{_JOINED}#?{_NUMBER})+))?(?![a-z\d])"
-    rf"|(?P<before>\b(?:{_ORDINAL}){_JOINED}(?:the )?)?\b(?P<ordinal>{_ORDINAL}) (?:axial |ct )?(?:image|slice|frame)s?\b"
+    rf"|(?P<before>\b(?:{_ORDINAL}){_JOINED}(?:the )?)?\b(?P<ordinal>{_ORDINAL})"
+    r" (?:axial |ct )?(?:image|slice|frame)s?\b"
 )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,8 @@ from medvlm_num.questions.words import PAD, START, WordVectors
 
 MAX_TOKENS = 96  # A longer text is declined.
 _WIDTH, _HEADS, _LAYERS, _KERNEL = 128, 4, 3, 5
-_VECTOR_GAIN, _DROPOUT = 20.0, 0.1
+_VECTOR_GAIN = 20.0  # Brings the vectors' values to about 1.
+_NOISE = 0.25  # In training, so that a word stands for its near neighbours too.
 _TRAINING_GROUPS = 3  # Examples of like length are padded together.
 
 
@@ -27,37 +28,52 @@ class _Layer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
-        self.taps = nn.Parameter(0.2 * torch.randn(_KERNEL, width))
+        self.taps = nn.Conv2d(width, width, (1, _KERNEL), padding=(0, _KERNEL // 2), groups=width)
         self.attend, self.merge = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.feed = nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
 
     def forward(self, x: Tensor, real: Tensor, bias: Tensor) -> Tensor:
-        padded = functional.pad(self.norms[0](x) * real[..., None], (0, 0, _KERNEL // 2, _KERNEL // 2))
-        for offset, tap in enumerate(self.taps):
-            x = x + tap * padded[:, offset : offset + real.shape[1]]
+        words = (self.norms[0](x) * real[..., None])[:, None].permute(0, 3, 1, 2)  # Channels last, the fast way.
+        x = x + self.taps(words).permute(0, 2, 3, 1).squeeze(1)
         query, key, value = self.attend(self.norms[1](x)).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
         x = x + self.merge(functional.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).flatten(2))
         return x + self.feed(self.norms[2](x))
 
 
+def _with_placeholders(text: str, served: Mapping[str, str]) -> tuple[str, list[str]]:
+    """Swap the names that the network has not learnt for the placeholder, and return them too."""
+    found: list[str] = []
+
+    def swap(match: re.Match[str]) -> str:
+        if (words := normalised(match[0])) in STRUCTURES:
+            return match[0]
+        found.append(served[words])
+        return f" {PLACEHOLDER} "
+
+    text = text.replace(PLACEHOLDER, " ")
+    if not served.keys() - STRUCTURES:
+        return text, found
+    # The longest name wins, so that a user's "aorta" leaves "abdominal aorta" alone.
+    names = "|".join(name.replace(" ", r"(?:['’]s)?[-_ ,./()]+") for name in sorted(served, key=len, reverse=True))
+    return re.sub(rf"(?<![^\W_])(?:{names})(?![^\W_])", swap, text), found
+
+
 class QuestionReader(nn.Module):
     """Reads a question into an `Intent`.
 
-    Its weights do not depend on `structures`. It has learnt the many ways to name each of `STRUCTURES`. Any other
-    name is found in the question as it is spelt, and read as a placeholder that it has learnt in the same way.
+    It has learnt the many ways to name each of `STRUCTURES`. Any other name is found in the question as it is spelt
+    and read as a placeholder, so a user's own structure needs no training here.
 
     Attributes:
-        structures: The names that the model measures. A question about anything else is declined.
         cutoff: The least confidence at which a question is answered.
     """
 
     cutoff: Tensor
 
-    def __init__(self, structures: Sequence[str] = STRUCTURES) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.structures = tuple(structures)
         self.words = WordVectors()
-        self.narrow = nn.Sequential(nn.Dropout(_DROPOUT), nn.Linear(self.words.width, _WIDTH))
+        self.narrow = nn.Linear(self.words.width, _WIDTH)
         self.layers = nn.ModuleList(_Layer(_WIDTH) for _ in range(_LAYERS))
         self.head = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, 1 + len(LABELS)))
         nn.init.constant_(self.head.get_parameter("1.bias"), -4.0)
@@ -75,7 +91,11 @@ class QuestionReader(nn.Module):
         slopes = torch.tensor([[0.25, 2.0], [2.0, 0.25], [0.0, 0.5], [0.5, 0.0]], device=ids.device)
         bias = -torch.einsum("hs,sqk->hqk", slopes, torch.stack([-ahead, ahead]).relu().float())
         bias = bias.masked_fill(~real[:, None, None], -torch.inf)
-        x = self.narrow(_VECTOR_GAIN * (self.words(ids) - self.words.centre))
+        distinct, back = ids.unique(return_inverse=True)
+        vectors = _VECTOR_GAIN * (self.words(distinct) - self.words.centre)
+        if self.training:
+            vectors = vectors + _NOISE * torch.randn_like(vectors)
+        x = functional.embedding(back, self.narrow(vectors))
         for layer in self.layers:
             x = layer(x, real, bias)
         return x
@@ -99,47 +119,32 @@ class QuestionReader(nn.Module):
         losses = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
         return (losses[:, 0] + losses[:, 1:].sum(1) * (1 - targets[:, 0])).mean()
 
-    def _with_placeholders(self, text: str) -> tuple[str, list[str]]:
-        """Swap the names that the network has not learnt for the placeholder, and return them too."""
-        spelt = {normalised(name): name for name in self.structures if normalised(name)}
-        found: list[str] = []
-
-        def swap(match: re.Match[str]) -> str:
-            if (words := normalised(match[0])) in STRUCTURES:
-                return match[0]
-            found.append(spelt[words])
-            return f" {PLACEHOLDER} "
-
-        text = text.replace(PLACEHOLDER, " ")
-        if not spelt.keys() - STRUCTURES:
-            return text, found
-        # The longest name wins, so that a user's "aorta" leaves "abdominal aorta" alone.
-        names = "|".join(name.replace(" ", r"(?:['’]s)?[-_ ,./()]+") for name in sorted(spelt, key=len, reverse=True))
-        return re.sub(rf"(?<![^\W_])(?:{names})(?![^\W_])", swap, text), found
-
     @torch.no_grad()
-    def guess(self, text: str) -> tuple[Intent | None, float]:
+    def guess(self, text: str, structures: Sequence[str] = STRUCTURES) -> tuple[Intent | None, float]:
         """Return the likeliest intent, whatever the cut-off, and the confidence that it is what was asked."""
         marked = references(text)
-        swapped, named = self._with_placeholders(marked.text)
+        served = {words: name for name in structures if (words := normalised(name))}
+        swapped, named = _with_placeholders(marked.text, served)
         (row,) = self._tokens([plain_words(swapped)])
         if len(row) > MAX_TOKENS or len(marked.images) > 1 or len(marked.series) > 1:
             return None, 0.0
         logits = self([row])[0]
         labels = [label for label, chosen in zip(LABELS, (logits[1:] > 0).tolist(), strict=True) if chosen]
         confidence = float(torch.sigmoid(-logits[0]) * torch.sigmoid(logits[1:].abs()).prod())
-        served = {normalised(name): name for name in self.structures}
         learnt = [label for label in labels if label in STRUCTURES]
         quantities = tuple(label for label in labels if label in QUANTITIES)
         if not (quantities and (learnt or named) and served.keys() >= {*learnt} and (NAMED in labels) == bool(named)):
             return None, 0.0
         return Intent(tuple(dict.fromkeys([*(served[name] for name in learnt), *named])), quantities), confidence
 
-    def read(self, text: str) -> Intent | None:
+    def read(self, text: str, structures: Sequence[str] = STRUCTURES) -> Intent | None:
         """Return what a question asks, or None to decline it. `named_slice` gives the image that it names.
+
+        Args:
+            structures: The names that the model measures. A question about anything else is declined.
 
         Raises:
             InputError: If it is longer than `MAX_QUESTION_CHARS`.
         """
-        intent, confidence = self.guess(text)
+        intent, confidence = self.guess(text, structures)
         return intent if confidence >= self.cutoff else None
