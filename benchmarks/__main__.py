@@ -18,6 +18,7 @@ def main() -> None:
         "measuring": [],
         "interfaces": [],
         "batch": [],
+        "store": [],
         "text": [args.reference_data],
         "followup": [args.reference_data, "--only", "pairs"],
         "grounding": [args.reference_data / "ct/volumes.csv", "--only", "speed"],

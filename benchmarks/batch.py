@@ -66,7 +66,7 @@ def watch(command: Sequence[str], out: Path, *, kill_at: int | None = None) -> l
     samples = []
     with psutil.Popen([*command, "--out", str(out)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
         while run.poll() is None:
-            done = len(list(out.glob("results/*.json")))
+            done = len(list(out.glob("pictures/*")))
             if kill_at is not None and done >= kill_at:
                 run.kill()
             with suppress(psutil.Error):

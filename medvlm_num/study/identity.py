@@ -6,6 +6,11 @@ from dicom_tools import Series
 from medvlm_num.text import name_key
 
 
+def of_patient(identity: Series) -> dict[str, str]:
+    """Return all that a header states of its patient, by the names that `Series` gives it."""
+    return {name: value for name, value in vars(identity).items() if name.startswith("patient_") and value}
+
+
 def difference(first: Series, second: Series) -> str:
     """Return what two headers disagree on, or "". What only one of them states is no disagreement."""
     if first.patient_id and second.patient_id and first.patient_id != second.patient_id:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from pathlib import Path
 
 from dicom_tools import InputError, Series
@@ -11,18 +12,22 @@ from dicom_tools.header import read_header
 from dicom_tools.study import Study, series_of
 from medvlm_num.files import in_words
 from medvlm_num.study.identity import difference
-from medvlm_num.text import name_key, read_report
+from medvlm_num.text import read_report
 from medvlm_num.text.dates import date_readings
 
-_HEADING = r"(?im)(?:^[\W_]*|[ \t]{{2}}|[\t|,;][ \t]*)(?:{})[ \t*]*[:#=][ \t*:#]*({})"
-_ID = re.compile(
-    _HEADING.format(
-        r"(?:patient|pat\.?|pt\.?)[ _-]?(?:id|no\.?|number)|mrn|medical record (?:no\.?|number)", r"[^\s,;|*]+"
-    )
+_NUMBER = r"(?:no\.?|nr\.?|number)"
+# After a colon any word is taken for the code, and without one only a word with a digit.
+_CODE = r"(?![a-z])[ \t*]*(?:[:#=][ \t*:#]*|(?=[^\s,;|]*\d))([^\W_][^\s,;|*)\]]*)"
+_ID = re.compile(rf"\b(?:(?:patient|pat\.?|pt\.?)[ _-]?(?:id|{_NUMBER})|mrn|medical record {_NUMBER}){_CODE}", re.I)
+# Within a sentence, an accession number is as a rule that of an earlier study.
+_ACCESSION = re.compile(rf"(?:^[ \t*#>_-]{{0,8}}|  |[\t|] ?)accession(?:[ _-]?{_NUMBER})?+{_CODE}", re.I | re.M)
+_BIRTH = re.compile(r"\b(?:d\.?o\.?b\.?|date of birth|birth ?date)[ \t*:]*(\d[\w./-]+)", re.I)
+_NAME = re.compile(
+    r"(?:\b(patient(?:'s)? name|name of patient)|^[ \t*#>_-]{0,8}(?:patient|name))"
+    r"[ \t*]*:[ \t*]*([^\W\d](?:[\w^,.'-]| (?! ))*)",
+    re.I | re.M,
 )
-_ACCESSION = re.compile(_HEADING.format(r"acc(?:ession|\.)?(?:[ _-]?(?:no\.?|number))?", r"[^\s,;|*]+"))
-_BIRTH = re.compile(_HEADING.format(r"d\.?o\.?b\.?|date of birth|birth ?date", r"\d[\w./-]+"))
-_NAME = re.compile(_HEADING.format(r"patient(?:'s)? name|name of patient", r"[^\W\d](?:[\w^,.'-]| (?! ))*"))
+_TITLES = frozenset({"mr", "mrs", "ms", "miss", "dr", "prof"})
 
 
 def report_text(report: str | Path, study: Study) -> str:
@@ -51,19 +56,37 @@ def _differs(text: str, identity: Series) -> str:
         ("patient ID", _ID, identity.patient_id),
         ("accession number", _ACCESSION, identity.accession_number),
     ):
-        # An ID may hold spaces, so the rest of the line counts. Reports often pad a number with zeros.
-        stated = [(match[1], text[match.start(1) :].partition("\n")[0]) for match in pattern.finditer(text)]
-        agrees = [_code(word) == _code(own) or (" " in own and line.startswith(own)) for word, line in stated]
+        # An ID may hold spaces, so what follows the first word counts. Reports often pad a number with zeros.
+        stated = [(m[1], text[m.start(1) : m.start(1) + len(own)]) for m in pattern.finditer(text)]
+        agrees = [_code(word) == _code(own) or (" " in own and whole == own) for word, whole in stated]
         if own and agrees and not (all(agrees) if pattern is _ID else any(agrees)):
             return what
     for stated_date in _BIRTH.findall(text) if identity.patient_birth_date else ():
         days = {day.isoformat()[2:] for day in date_readings(stated_date.rstrip(".")).values()}
         if days and identity.patient_birth_date[2:] not in days:
             return "birth date"
-    family = name_key(identity.patient_name.partition("^")[0].partition(" ")[0])
-    if any(family not in name_key(name) for name in _NAME.findall(text)):
-        return "name"
+    for labelled, name in _NAME.findall(text):
+        # After a bare "Patient:" may come a history, so there only what looks like a whole name counts.
+        is_name = labelled or (
+            len(words := re.findall(r"[^\W\d]+", name)[:2]) == 2 and all(w[0].isupper() for w in words)
+        )
+        if is_name and not _is_named(name, identity.patient_name):
+            return "name"
     return ""
+
+
+def _is_named(stated: str, own: str) -> bool:
+    """The family name must be there, and the given name or its initial too if anything else is."""
+    family, given, *_ = [*map(_words, own.split("^") if "^" in own else own.split()), [], []]
+    words = [word for word in _words(stated) if word not in _TITLES]
+    rest = [word for word in words if word not in family]
+    has_given = not (given and rest) or given[0] in rest or any(w in given[0][0] or given[0] == w[0] for w in rest)
+    return "".join(family) in "".join(words) and has_given
+
+
+def _words(text: str) -> list[str]:
+    plain = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
+    return re.findall(r"[^\W_]+", plain.replace("'", ""))
 
 
 def _code(text: str) -> str:

@@ -103,6 +103,22 @@ class Scans:
                 return volume
         raise InputError("the series on which a lesion was measured is no longer in its study, or is damaged")
 
+    def relocated(self, finding: Finding, series: str = "") -> tuple[Volume, Finding]:
+        """Return a stored finding's volume, and the finding with its slices counted as they now are.
+
+        Images that arrive later move the slices of a series, but not its images' UIDs.
+        """
+        volume = self.holding(finding, series)
+        sources = volume.sources
+
+        def moved(part: Any) -> Any:
+            stays = not (part.image and part.image.sop_instance_uid) or part.key_slice is None
+            if stays or sources[part.key_slice : part.key_slice + 1] == (part.image,) or part.image not in sources:
+                return part
+            return replace(part, key_slice=sources.index(part.image))
+
+        return volume, replace(moved(finding), others=tuple(map(moved, finding.others)))
+
     def target(self, request: Request) -> Target:
         """Find a request's volume and place, or raise InputError."""
         volumes = self._meant(request)

@@ -65,7 +65,7 @@ class Planned:
 
 @dataclass(frozen=True)
 class Plan:
-    """The studies in order of folder, and a failed result for each worklist line that matches no single one."""
+    """The studies in order of folder, and a result for each worklist line and report file that fits no single one."""
 
     studies: list[Planned]
     unmatched: list[StudyResult]
@@ -86,12 +86,27 @@ def make_plan(root: Path, worklist: Sequence[Line] = ()) -> Plan:
         raise InputError("there is no DICOM, NIfTI, NRRD or MHA scan in that folder")
     _add_report_files(planned, root)
     unmatched = list(_add_worklist(planned, worklist, root)) if worklist else []
-    return Plan(planned, unmatched)
+    return Plan(planned, [*unmatched, *_stray_reports(planned, root)])
 
 
 def _up_to(path: Path, root: Path) -> list[Path]:
     """Return a path and the folders above it, as far as `root`."""
     return [path, *path.parents[: max(0, len(path.parts) - len(root.parts))]]
+
+
+def _may_be_report(name: str) -> bool:
+    return name.lower().endswith(".txt") and not _NOT_A_REPORT.search(name)
+
+
+def _stray_reports(studies: Sequence[Planned], root: Path) -> Iterator[StudyResult]:
+    """Give a row to each text file that lies above several studies and went to none."""
+    used = {request.report for planned in studies for request in planned.requests}
+    for folder, count in Counter(f for planned in studies for f in _up_to(Path(planned.study.path), root)).items():
+        for file in sorted(folder.glob("*")) if count > 1 else ():
+            if _may_be_report(file.name) and file not in used:
+                why = f"this text file was not used, since it lies above {count} studies and names no single one"
+                advice = "if it is a report, name it after its study's UID, or give it in the worklist"
+                yield StudyResult(StudyId(digest("report", file), str(file)), "skipped", f"{why}: {advice}")
 
 
 def _add_report_files(studies: Sequence[Planned], root: Path) -> None:
@@ -106,7 +121,7 @@ def _add_report_files(studies: Sequence[Planned], root: Path) -> None:
             for top in own[-1:]
             for folder, _, names in os.walk(top)
             for name in names
-            if name.lower().endswith(".txt") and not _NOT_A_REPORT.search(name)
+            if _may_be_report(name)
         }
         for name in filter(None, (planned.study.accession, planned.study.uid)):
             # No file's name can hold a slash, so people put another sign in its place.
@@ -148,9 +163,14 @@ def _add_worklist(studies: Sequence[Planned], worklist: Sequence[Line], root: Pa
         as_path = Path(os.path.relpath(root / line.study.replace("\\", "/"), root)).as_posix()
         from_here = Path(os.path.relpath(line.study.replace("\\", "/"), root)).as_posix()
         found = exact.get(line.study) or exact.get(as_path) or exact.get(from_here) or loose.get(as_path.casefold(), {})
+        named = len(found)
+        found = {
+            p: folder for p, folder in found.items() if not p.study.patient or line.patient in ("", p.study.patient)
+        }
         if len(found) != 1:
             study = StudyId(digest("worklist", line.number, line.study), uid=line.study)
-            yield StudyResult(study, "failed", f"worklist line {line.number}: {_why_unmatched(line.study, len(found))}")
+            why = "its study has another patient ID" if named and not found else _why_unmatched(line.study, len(found))
+            yield StudyResult(study, "failed", f"worklist line {line.number}: {why}")
             continue
         ((planned, folder_name),) = found.items()
         planned.listed = True

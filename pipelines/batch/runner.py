@@ -10,6 +10,7 @@ from pathlib import Path
 
 from dicom_tools import InputError
 from dicom_tools.cores import usable_cores
+from medvlm_num.study.identity import of_patient
 from pipelines.batch.delivery import Delivery
 from pipelines.batch.order import StudyQueue
 from pipelines.batch.plan import Plan, Planned, make_plan
@@ -93,8 +94,8 @@ def run_batch(
         ) as pool:
             pool.warm_up()
             plan = make_plan(root, lines)
-            if worklist:
-                folder.store.set_unmatched(plan.unmatched)
+            lines_before = [] if worklist else [row for row in folder.store.unmatched() if row.status == "failed"]
+            folder.store.set_unmatched([*lines_before, *plan.unmatched])
             try:
                 summary = Batch(folder, settings, model, pool).measure(plan, progress=progress)
             except KeyboardInterrupt:
@@ -163,10 +164,7 @@ class Batch:
     def _enrol(self, plan: Plan) -> StudyQueue:
         """Those that say most of their patient go first, so that it shows when one that says less fits several."""
 
-        def unsaid(planned: Planned) -> int:
-            return [planned.entry.identity.patient_birth_date, planned.entry.identity.patient_name].count("")
-
-        ordered = sorted(plan.studies, key=unsaid)
+        ordered = sorted(plan.studies, key=lambda planned: -len(of_patient(planned.entry.identity)))
         for start in range(0, len(ordered), ENROLLED_AT_ONCE):
             with self._store.db.transaction():
                 for planned in ordered[start : start + ENROLLED_AT_ONCE]:
@@ -196,7 +194,7 @@ class Batch:
         fingerprint = digest(VERSION, self._identity[1], planned.fingerprint(), stored.supplied, earlier, unlinked)
         run = Run(*self._identity, fingerprint=fingerprint, settings=settings.model_dump(), fields=planned.fields)
         is_current = (
-            stored.status != "failed"  # What stopped it may have passed.
+            "failed" not in (stored.status, stored.run.status)  # What stopped it may have passed.
             and stored.run.fingerprint == fingerprint
             and all(stored.settings.get(name) == run.settings.get(name) for name in stored.run.settings_used)
             and self._folder.has_files(stored)

@@ -16,6 +16,7 @@ from dicom_tools import InputError
 from medvlm_num.study import Observation, Request
 from pipelines.batch.plan import Planned
 from pipelines.batch.settings import Settings
+from pipelines.outputs.publish import files_of
 from pipelines.results import Files, Run, Store
 from pipelines.results.ledger import Excerpt
 from pipelines.study import StudyJob, priors, scans_of
@@ -111,8 +112,6 @@ def run_task(task: Task) -> Outcome:
 
 
 def _measure(task: Task) -> Outcome:
-    from pipelines.outputs.study_files import make_files
-
     planned, settings, measurer = task.planned, task.settings, _measurer(task.model)
     if measurer.model_hash != task.run.model_hash:
         raise InputError("its worker has other weights than the rest: install the same model on every machine")
@@ -138,9 +137,14 @@ def _measure(task: Task) -> Outcome:
         job.decline("report", problem)
     if task.unlinked:
         job.decline("earlier study", task.unlinked)
-    run = replace(task.run, notes=job.notes, fingerprint="" if job.missed_earlier else task.run.fingerprint)
+    nameless = settings.follow_up and planned.entry.kinds and not planned.study.patient
+    notes = (*job.notes, *["it has no patient ID, so it is compared with no other study"] * bool(nameless))
+    run = replace(task.run, notes=notes, fingerprint="" if job.missed_earlier else task.run.fingerprint)
     store.record(key, job.observations, run)
-    files = make_files(store.study(key), job.scans, key_images=settings.key_images)
+    try:
+        files = files_of(store.study(key), job.scans, key_images=settings.key_images)
+    except InputError as error:  # What was measured just now is sound all the same.
+        return Outcome(replace(run, status="failed", reason=str(error)), job.observations)
     if any(name.startswith("dicom/") for name in files[1]):
         used.append("key_images")
     return Outcome(replace(run, settings_used=tuple(used)), job.observations, files)

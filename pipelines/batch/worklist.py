@@ -24,6 +24,7 @@ class Line:
     study: str = field(repr=False)
     requests: tuple[Request, ...] = ()
     fields: Fields = field(default_factory=dict)
+    patient: str = field(default="", repr=False)
 
 
 def read_worklist(path: str | Path, *, root: Path | None = None) -> list[Line]:
@@ -36,7 +37,13 @@ def read_worklist(path: str | Path, *, root: Path | None = None) -> list[Line]:
     refuse_misspelt(table.columns, _WORK_COLUMNS, where="the worklist")
     folders = [Path(path).absolute().parent, *([root] if root else [])]
     return [
-        Line(row.line, row.text(study_column), _requests(row, folders), _fields(row, ["visit"], ["baseline"]))
+        Line(
+            row.line,
+            row.text(study_column),
+            _requests(row, folders),
+            _fields(row, ["visit"], ["baseline"]),
+            row["patient_id"],
+        )
         for row in table
     ]
 

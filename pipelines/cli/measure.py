@@ -99,9 +99,10 @@ def run(args: argparse.Namespace) -> int:
         if args.prior:
             job.add_prior_path(args.prior)
         fields = given(args, "visit", "baseline")
-        run = Run(measurer.model_name, measurer.model_hash, notes=job.notes, by_hand=True, fields=fields)
         with store.db.transaction():
             store.enrol(scans.study.identity, scans.study.path, supplied)
+            notes = tuple(filter(None, (*job.notes, store.unlinked(key))))
+            run = Run(measurer.model_name, measurer.model_hash, notes=notes, by_hand=True, fields=fields)
             ids = store.record(key, job.observations, run)
         if folder:
             from pipelines.outputs.publish import refresh

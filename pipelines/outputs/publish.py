@@ -11,7 +11,7 @@ from medvlm_num.study import Scans
 from medvlm_num.text import write_table
 from pipelines.outputs.review import render_page
 from pipelines.outputs.tables import MEASUREMENT_COLUMNS, STUDY_COLUMNS, Row, rounded, table_rows
-from pipelines.results import ResultFolder, StudyResult
+from pipelines.results import Files, ResultFolder, StudyResult
 from pipelines.results.locating import open_scans
 
 
@@ -33,19 +33,25 @@ def refresh(folder: ResultFolder, key: str, scans: Scans | None = None, *, table
     return result
 
 
+def files_of(result: StudyResult, scans: Scans, *, key_images: bool) -> tuple[Files, dict[str, bytes]]:
+    """Make a study's files in memory, on its scans as they now are."""
+    from pipelines.outputs.study_files import make_files  # highdicom is slow to import.
+
+    entries = tuple(replace(e, finding=scans.relocated(e.finding, e.reading.series)[1]) for e in result.entries)
+    return make_files(replace(result, entries=entries), scans, key_images=key_images)
+
+
 def update_files(folder: ResultFolder, key: str, scans: Scans | None = None) -> StudyResult:
     """Make a study's pictures, DICOM objects and markups anew, unless they are up to date.
 
     Without its scan that cannot be done. Then what is out of date goes, and a later call tries again.
     """
-    from pipelines.outputs.study_files import make_files  # highdicom is slow to import.
-
     while not folder.has_files(result := folder.store.study(key)):
         pictures = {entry.look: entry.picture for entry in result.entries if entry.picture}
         names = tuple(name for picture in pictures.values() for name in (picture.file, picture.stack) if name)
         made = replace(result.made, look="", names=names, pictures=pictures), dict[str, bytes]()
         with suppress(InputError):
-            made = make_files(result, scans or open_scans(result), key_images=result.made.key_images)
+            made = files_of(result, scans or open_scans(result), key_images=result.made.key_images)
         if saved := folder.save_files(key, *made):
             return saved
     return result

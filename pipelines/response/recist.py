@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -16,6 +17,7 @@ Role = Literal["target", "non-target", "new", "possibly new", "left out"]
 
 PR_SHARE, PD_SHARE, PD_RISE_MM = Decimal("0.7"), Decimal("1.2"), 5
 _BEST_FIRST: tuple[Response, ...] = ("CR", "PR", "SD", "Non-CR/non-PD", "PD", "NE")
+_NAMESAKE = "other studies have this patient ID, but their headers do not show the same person"
 
 
 def fleischner_mean_mm(long_mm: float, short_mm: float) -> int:
@@ -81,7 +83,8 @@ def assess_response(
     for lesion in lesions:
         patients.setdefault((lesion.patient, lesion.person), []).append(lesion)
     visits = []
-    for rows in patients.values():
+    people = Counter(patient for patient, _ in patients)
+    for (patient, _), rows in patients.items():
         tracked = {row.lesion for row in rows if row.state != LEFT_OUT}
         points = [p for p in time_points(row for row in rows if row.date) if not tracked.isdisjoint(p.lesions())]
         usable = [n for n, point in enumerate(points) if any(row.state != LEFT_OUT for row in point.rows)]
@@ -91,7 +94,10 @@ def assess_response(
         if points:
             earlier = {name for point in points[:start] for name, row in point.lesions().items() if row.is_disease}
             course = _Course(points[start], earlier)
-            visits += _with_best([course.first(), *map(course.next, points[start + 1 :])], confirm_days, stable_days)
+            first = course.first()
+            if patient and people[patient] > 1:
+                first = replace(first, reason=f"{first.reason}; {_NAMESAKE}")
+            visits += _with_best([first, *map(course.next, points[start + 1 :])], confirm_days, stable_days)
         if undated := [row for row in rows if not row.date and row.state != LEFT_OUT]:
             visits.append(_visit(TimePoint(undated), reason="not assessed: the study has no date"))
     return visits

@@ -22,7 +22,7 @@ _UNCHANGING = ("patients", "studies", "lesions", "log", "places", "runs", "readi
 _SCHEMA = (
     "TABLE patients (patient TEXT PRIMARY KEY, patient_id TEXT)",
     """TABLE studies (study TEXT PRIMARY KEY, patient TEXT, uid TEXT, accession TEXT, date TEXT,
-        patient_id TEXT, name TEXT, birth_date TEXT)""",
+        patient_id TEXT, said TEXT)""",
     "TABLE lesions (patient TEXT, uid TEXT, name TEXT, PRIMARY KEY (patient, uid))",
     "TABLE log (id INTEGER PRIMARY KEY AUTOINCREMENT, patient TEXT, study TEXT, time TEXT)",
     "TABLE places (id INTEGER PRIMARY KEY, patient TEXT, study TEXT, path BLOB, content TEXT, supplied TEXT)",
@@ -59,6 +59,7 @@ class Database:
 
     def __init__(self, path: Path | None = None) -> None:
         self._lock = threading.RLock()
+        self.rollbacks = 0  # After one, an id may be given out again.
         self._connection = sqlite3.connect(path or ":memory:", WAIT_S, isolation_level=None, check_same_thread=False)
         with self.transaction(write=False):
             self.rows("PRAGMA secure_delete = ON")  # A removed patient must not linger in free pages.
@@ -87,15 +88,18 @@ class Database:
             if self._connection.in_transaction:
                 yield
                 return
+            committed = False
             try:
                 self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield
                 if keep:
                     self._connection.commit()
+                    committed = True
             except sqlite3.Error as error:
                 raise _in_words(error) from error
             finally:
                 self._connection.rollback()
+                self.rollbacks += not committed
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
         """Run a statement, and return its rows."""

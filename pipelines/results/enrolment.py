@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dicom_tools import Series
-from medvlm_num.study.identity import difference
+from medvlm_num.study.identity import difference, of_patient
 from pipelines.results.database import Database
 from pipelines.results.record import StudyId, digest, to_json
 
@@ -51,14 +51,18 @@ def content_of(path: str) -> str:
 
 def stored_study(db: Database, key: str) -> tuple[StudyId, Series, str, dict[str, tuple[float, ...]]] | None:
     """Return a study with what its headers said, and the content and the supplied values that it had last."""
-    for patient, uid, accession, date, patient_id, name, birth_date, path, content, supplied in db.rows(
-        """SELECT s.patient, uid, accession, date, patient_id, name, birth_date, path, content, supplied
+    for patient, uid, accession, date, patient_id, said, path, content, supplied in db.rows(
+        """SELECT s.patient, uid, accession, date, patient_id, said, path, content, supplied
         FROM studies s JOIN places p USING (study) WHERE study = ? ORDER BY p.id DESC LIMIT 1""",
         key,
     ):
         study = StudyId(key, os.fsdecode(path), uid, accession, patient_id, date, patient)
-        identity = Series(uid, patient_id=patient_id, patient_name=name, patient_birth_date=birth_date)
-        return study, identity, content, {name: tuple(given) for name, given in json.loads(supplied).items()}
+        return (
+            study,
+            Series(**json.loads(said)),
+            content,
+            {name: tuple(given) for name, given in json.loads(supplied).items()},
+        )
     return None
 
 
@@ -105,7 +109,7 @@ def enrol(
             return study
     else:
         patient = _patient_of(db, key, identity)
-        said = identity.patient_id, identity.patient_name, identity.patient_birth_date
+        said = identity.patient_id, to_json(of_patient(identity))
         db.insert("studies", key, patient, identity.study_uid, identity.accession_number, identity.study_date, *said)
     db.insert("places", db.next_id(patient, key)[0], patient, key, os.fsencode(path), content, to_json(supplied or {}))
     uid, accession = identity.study_uid, identity.accession_number
@@ -115,10 +119,9 @@ def enrol(
 def _namesakes(db: Database, identity: Series) -> dict[str, str]:
     """Return each patient who has this ID, with what their headers and these disagree on."""
     found: dict[str, str] = {}
-    sql = "SELECT DISTINCT patient, name, birth_date FROM studies WHERE patient_id = ? AND patient_id != ''"
-    for patient, name, birth_date in db.rows(sql, identity.patient_id):
-        other = Series(patient_name=name, patient_birth_date=birth_date)
-        found[patient] = found.get(patient) or difference(other, identity)
+    sql = "SELECT DISTINCT patient, said FROM studies WHERE patient_id = ? AND patient_id != ''"
+    for patient, said in db.rows(sql, identity.patient_id):
+        found[patient] = found.get(patient) or difference(Series(**json.loads(said)), identity)
     return found
 
 

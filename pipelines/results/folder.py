@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -163,14 +164,15 @@ class ResultFolder:
         """
         with self.writing:
             originals = self.path / ORIGINALS
+            records = {file.stem: json.loads(file.read_bytes())["study"] for file in originals.glob("results/*.json")}
             for key in keys:  # The store goes last, so that the same command finishes the work after a kill.
-                self.store.study(key)
-                for folder in (base / name / key for base in (self.path, originals) for name in STUDY_FOLDERS):
-                    if folder.exists():
+                path = self.store.study(key).study.path
+                kept = [name for name, old in records.items() if name == key or (old["path"], old["uid"]) == (path, "")]
+                for base, own in product((self.path, originals), {key, *kept}):
+                    for folder in filter(Path.exists, (base / name / own for name in STUDY_FOLDERS)):
                         shutil.rmtree(folder)
-                if (record := originals / "results" / f"{key}.json").exists():
-                    for file in (*(originals / name for name in (*TABLES, "decisions.csv")), record):
-                        file.unlink(missing_ok=True)
+                for name in (*TABLES, "decisions.csv", *(f"results/{own}.json" for own in kept)) if kept else ():
+                    (originals / name).unlink(missing_ok=True)
             for name in TABLES:
                 (self.path / name).unlink(missing_ok=True)
             self.store.remove(keys)

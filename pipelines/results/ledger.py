@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -19,6 +19,8 @@ from pipelines.results.chart import Chart, StoredStudy
 from pipelines.results.database import Database
 from pipelines.results.matching import Filing
 from pipelines.results.record import Action, Decision, Entry, Files, Reading, Run, StudyId, StudyResult, digest, to_json
+
+CHARTS_KEPT = 16
 
 Excerpt = dict[str, list[Any]]
 _Kind = TypeVar("_Kind")
@@ -39,6 +41,7 @@ class Ledger:
 
     def __init__(self, path: Path | None = None) -> None:
         self.db = Database(path)
+        self._chart_at = lru_cache(CHARTS_KEPT)(self._read_chart)
 
     def identify(self, identity: Series, path: str) -> str:
         """Return the key that a study has, or would get from `enrol`."""
@@ -88,12 +91,9 @@ class Ledger:
     def patients_with_lesions(self) -> dict[str, list[Series]]:
         """Return, by key and in order of ID, what the headers say of each patient who has a lesion."""
         patients: dict[str, list[Series]] = {}
-        for patient, patient_id, name, birth_date in self.db.rows(
-            """SELECT DISTINCT patient, patient_id, name, birth_date FROM studies
-            WHERE patient IN (SELECT patient FROM lesions) ORDER BY patient_id, birth_date, name"""
-        ):
-            said = Series(patient_id=patient_id, patient_name=name, patient_birth_date=birth_date)
-            patients.setdefault(patient, []).append(said)
+        sql = "SELECT DISTINCT patient, said FROM studies WHERE patient IN (SELECT patient FROM lesions)"
+        for patient, said in self.db.rows(f"{sql} ORDER BY patient_id, said"):
+            patients.setdefault(patient, []).append(parse(Series, said))
         return patients
 
     def results(self) -> Iterator[StudyResult]:
@@ -123,6 +123,9 @@ class Ledger:
         return patient, list(dict.fromkeys([key, *(other for (other,) in others)]))
 
     def _chart(self, patient: str, keys: Sequence[str]) -> Chart:
+        return self._chart_at(patient, frozenset(keys), self.version(patient), self.db.rollbacks)
+
+    def _read_chart(self, patient: str, keys: frozenset[str], *_state: int) -> Chart:
         db, studies = self.db, []
         bodies = db.rows("SELECT body FROM decisions WHERE patient = ?", patient)
         events: list[Reading | Decision] = [parse(Decision, body) for (body,) in bodies]
@@ -215,11 +218,11 @@ class Ledger:
             self.db.rows("REPLACE INTO files VALUES (?, ?, ?)", key, patient, to_json(files))
 
     def unmatched(self) -> list[StudyResult]:
-        """Return a failed result for each line of the latest worklist that matched no single study."""
+        """Return a result for each line of the latest worklist, and each report file, that fits no single study."""
         return [parse(StudyResult, body) for (body,) in self.db.rows("SELECT body FROM unmatched ORDER BY id")]
 
     def set_unmatched(self, results: Sequence[StudyResult]) -> None:
-        """Replace them with those of a new worklist."""
+        """Replace them with those of a new batch."""
         with self.db.transaction():
             self.db.rows("DELETE FROM unmatched")
             for result in results:

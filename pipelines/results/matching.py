@@ -46,6 +46,12 @@ def same_place(first: Observation, second: Observation) -> bool:
     return covers(a, b.point_lps) or covers(b, a.point_lps)
 
 
+def _unplaced_again(stored: Observation, new: Observation) -> bool:
+    """Format 1 did not keep what was asked, so a row without a place is known by its label and its quoted size."""
+    facts = [(o.source, o.finding.label, o.finding.reported and o.finding.reported.values_mm) for o in (stored, new)]
+    return not (stored.asked or stored.finding.point_lps) and facts[0] == facts[1]
+
+
 def is_lesion(observation: Observation) -> bool:
     """Tell whether it is tracked from study to study. Answers are not, nor are rows about an unusable file."""
     finding = observation.finding
@@ -110,7 +116,8 @@ class Filing:
             return filed[0][0]
         for entry in self.entries:
             asked = {(event.source, event.asked) for event in entry.history if isinstance(event, Reading)}
-            if entry.lesion and observation.asked and key in asked and entry.id not in dict(filed):
+            again = (observation.asked and key in asked) or _unplaced_again(entry.reading, observation)
+            if entry.lesion and again and entry.id not in dict(filed):
                 return entry.id
         return ""
 

@@ -110,7 +110,7 @@ def _copy_study(path: Path, study: StudyId, record: dict[str, Any], written: flo
     for place, entry in enumerate(record["entries"]):
         finding = parse(Finding, json.dumps(entry["finding"]))
         observation, *others = _observations(entry, finding)
-        uid = finding.tracking_uid
+        uid = finding.tracking_uid if observation.source == "point" or not observation.finding.has(UNUSABLE) else ""
         subject = uid or digest(observation.source, observation.asked or finding.reason, finding.kind, "1")
         store.db.rows(
             "INSERT OR IGNORE INTO lesions SELECT ?1, ?2, ?3 WHERE ?2 != ''", patient, uid, finding.tracking_id

@@ -246,7 +246,9 @@ class Entry:
     @property
     def look(self) -> str:
         """A digest of what its picture and its part of the SR show."""
-        return digest(dataclasses.replace(self.finding, change=None), self.reading.maker, self.reading.author)
+        reading, finding = self.reading, self.finding
+        known = finding.status, finding.reason, finding.tracking_id, finding.tracking_uid, finding.label, finding.site
+        return digest(reading.mark, reading.model_hash, known, finding.reported)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from pipelines.results.record import (
     Run,
     StudyResult,
 )
+from pipelines.results.restating import REJECTED
 
 MAX_NAME_LETTERS, MAX_COMMENT_LETTERS = 200, 10_000
 
@@ -79,6 +80,8 @@ class Store(Ledger):
         with self.db.transaction():
             entry = self.study(key).entry(entry_id)
             _check([entry], expect)
+            if entry.verdict and (entry.verdict.action, entry.verdict.author, text) == (action, author, ""):
+                return entry.verdict
             return self.decide(key, action, author, study=key, subject=entry_id, about=entry.reading.id, comment=text)
 
     def decide(self, key: str, action: Action, author: str, **details: Any) -> Decision:
@@ -140,7 +143,9 @@ class Store(Ledger):
             return self.decide(key, "undo", author, study=event.study, subject=event.subject, about=event_id)
 
     def sign(self, keys: Sequence[str], *, author: str, expect: int | None = None) -> list[Decision]:
-        """Sign the studies of one time point, which accepts every finding in them that is still undecided.
+        """Sign the studies of one time point, which accepts their findings and the patient's earlier lesions.
+
+        So no later run changes what the response rests on. An earlier finding that needs review stays undecided.
 
         Args:
             expect: The patient's `version`, since a response rests on the earlier studies too.
@@ -153,13 +158,15 @@ class Store(Ledger):
             if len({result.study.patient_key for result in results}) != 1:
                 raise InputError("a time point is one or more studies of one patient")
             last = max(result.study.date for result in results)
-            _check([r for r in self.patient(results[0].study.patient_key) if r.study.date <= last], expect)
+            earlier = [r for r in self.patient(results[0].study.patient_key) if r.study.date <= last]
+            _check(earlier, expect)
             entries = [(result.study.key, entry) for result in results for entry in result.entries]
             if waiting := sum(entry.needs_review for _, entry in entries if entry.lesion):
                 raise InputError(f"{waiting} finding(s) still need review: accept, correct or reject them first")
+            entries += [(r.study.key, e) for r in earlier if r.study.key not in keys for e in r.entries if e.lesion]
             for key, entry in entries:
-                if not (entry.verdict or entry.needs_review):
-                    self.accept(key, entry.id, author=author)
+                if not (entry.verdict or entry.needs_review or entry.finding.has(REJECTED)):
+                    self.decide(key, "accept", author, study=key, subject=entry.id, about=entry.reading.id)
             return [self.decide(key, "sign", author, study=key, value=self.study(key).signable) for key in keys]
 
     def history(self, key: str, entry_id: str) -> list[Reading | Decision]:

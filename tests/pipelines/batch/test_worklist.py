@@ -84,3 +84,6 @@ def test_a_study_is_found_by_any_of_its_names_but_never_by_a_shared_one(tmp_path
         ["B2.txt"],
     ]
     assert "2 studies" in plan.unmatched[0].reason and "rounded" in plan.unmatched[1].reason
+    assert [(row.status, Path(row.study.path).name) for row in plan.unmatched[2:]] == [("skipped", "stray.txt")]
+    plan = make_plan(root, read_worklist(saved(tmp_path, "study,Patient ID\nward,ID-B2\nA1,ID-B2\n")))
+    assert [study.listed for study in plan.studies] == [False, True] and "another patient" in plan.unmatched[0].reason

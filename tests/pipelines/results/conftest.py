@@ -1,0 +1,1 @@
+from tests.pipelines.clinic import clinic  # noqa: F401
