@@ -38,8 +38,9 @@ def add_study(folder: ResultFolder, number: int, observations: list[Observation]
     identity = Series(f"1.{number}", study_date=f"2024-0{number % 2 + 1}-01", patient_id=f"P{number // 2}")
     key = store.enrol(identity, f"/scans/{number}").key
     store.study(key), store.unlinked(key), store.excerpt(key)
-    store.record(key, observations, Run("model", "0" * 64))
-    folder.save_files(key, Files(store.study(key).look), {})
+    with store.db.transaction():
+        store.record(key, observations, Run("model", "0" * 64))
+        folder.save_files(key, Files(store.study(key).look), {})
 
 
 def growth(folder: Path, large: int) -> None:
@@ -81,9 +82,9 @@ class _InTurn(LocalWorkers):
 
 
 @contextmanager
-def _clocked(total: list[float]) -> Iterator[None]:
-    """Add up the time in the store's methods, less that of calls from one to another."""
-    depth = 0
+def _clocked(*methods: tuple[type, str]) -> Iterator[list[float]]:
+    """Yield a list that gets the time of each call to these methods, but for calls from one to another."""
+    depth, total = 0, []
 
     def timed(method: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -98,24 +99,25 @@ def _clocked(total: list[float]) -> Iterator[None]:
         return call
 
     with ExitStack() as stack:
-        for name in ("enrol", "study", "chart", "patient", "unlinked", "excerpt", "of", "record", "set_files"):
-            stack.enter_context(patch.object(Store, name, timed(getattr(Store, name))))
-        yield
+        for owner, name in methods:
+            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name))))
+        yield total
 
 
 def share(folder: Path, count: int) -> None:
     """Time a batch's studies one after another, without start-up, with every call to the store clocked."""
     write_studies(folder, make_phantom(LESIONS, z_range_mm=(-180, 119), slice_mm=1), count + 1, LESIONS)
     plan = make_plan(folder / "in", read_worklist(folder / "worklist.csv"))
-    in_store: list[float] = []
+    calls = [(Store, name) for name in ("study", "chart", "patient", "unlinked", "excerpt", "of", "record")]
     with ResultFolder(folder / "out") as out, closing(_InTurn(1)) as workers:
         batch = Batch(out, Settings(), Model(device="cpu"), workers)
         batch.measure(replace(plan, studies=plan.studies[:1]))
-        with _clocked(in_store):
+        with _clocked(*calls, (Batch, "_enrol"), (Batch, "_keep")) as kept, _clocked((ResultFolder, "write")) as files:
             whole_s = _seconds(lambda: batch.measure(replace(plan, studies=plan.studies[1:])))
+    store_s = sum(kept) - sum(files)  # Pictures and SRs would be written without a store too.
     print("| A batch on one core, three lesions in 300 slices | ms a study |\n|---|---|")
     print(f"| In all | {1000 * whole_s / count:.0f} |")
-    print(f"| In the store | {1000 * sum(in_store) / count:.1f} ({sum(in_store) / whole_s:.1%}) |")
+    print(f"| In the store | {1000 * store_s / count:.1f} ({store_s / whole_s:.1%}) |")
 
 
 def main() -> None:

@@ -202,11 +202,11 @@ class Batch:
         return None if is_current else Task(planned, self._model, settings, run, store.excerpt(key), unlinked)
 
     def _keep(self, key: str, outcome: Outcome) -> StudyResult:
-        self._store.record(key, outcome.observations, outcome.run)
-        if not outcome.files:
-            return self._store.study(key)
+        with self._folder.writing, self._store.db.transaction():
+            self._store.record(key, outcome.observations, outcome.run)
+            result = self._folder.save_files(key, *outcome.files) if outcome.files else self._store.study(key)
         # The worker's files are of no use if a reader has changed the study meanwhile.
-        return self._folder.save_files(key, *outcome.files) or update_files(self._folder, key)
+        return result or update_files(self._folder, key)
 
 
 def _describe(planned: Planned, settings: Settings, *, follows: bool) -> dict[str, str]:

@@ -61,9 +61,9 @@ class Database:
         self._lock = threading.RLock()
         self.rollbacks = 0  # After one, an id may be given out again.
         self._connection = sqlite3.connect(path or ":memory:", WAIT_S, isolation_level=None, check_same_thread=False)
-        with self.transaction(write=False):
-            self.rows("PRAGMA secure_delete = ON")  # A removed patient must not linger in free pages.
-            version = self.value("PRAGMA user_version")
+        version = self.value("PRAGMA user_version")
+        self._connection.execute("PRAGMA secure_delete = ON")  # A removed patient must not linger in free pages.
+        self._connection.execute("PRAGMA journal_mode = TRUNCATE")  # Deleting the journal costs each commit a sync.
         if version > FORMAT_VERSION:
             raise InputError(f"the store has format {version}, and this medvlm-num reads {FORMAT_VERSION}: upgrade it")
         if not version:

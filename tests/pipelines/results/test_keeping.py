@@ -12,7 +12,7 @@ from pydicom import dcmread
 
 from pipelines.results import ResultFolder, read_results
 from tests.pipelines.clinic import BALL
-from tests.pipelines.stand_in import ball_volume
+from tests.pipelines.stand_in import StandIn, ball_volume
 
 
 def two_dates(clinic):
@@ -202,3 +202,16 @@ def test_remove_erases_every_trace_of_one_patient_and_nothing_else(clinic):
     left = b"".join(path.read_bytes() for path in clinic.out.rglob("*") if path.is_file())
     assert not any(word in left for word in (b"SECRET-ID", b"Zzyzx", b"Wombat"))
     assert clinic.rows("accession", "lesion", where="") == [("a", "T1"), ("other", "")]
+
+
+def test_a_reader_who_rejects_while_a_batch_measures_has_the_last_word(clinic, monkeypatch):
+    two_dates(clinic)
+
+    def reject(*_):
+        with ResultFolder(clinic.out) as folder:
+            result = next(folder.results())
+            folder.store.reject(result.study.key, result.entries[0].id, author="Ann")
+
+    monkeypatch.setattr(StandIn, "_visit", reject)
+    clinic.batch(f"a,{BALL},T1", model="b" * 64)
+    assert clinic.rows("long_mm", "counts") == [("", "no")] * 2 and not list(clinic.out.glob("dicom/*/*"))
