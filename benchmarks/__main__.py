@@ -20,6 +20,7 @@ def main() -> None:
         "batch": [],
         "store": [],
         "text": [args.reference_data],
+        "questions": [],
         "followup": [args.reference_data, "--only", "pairs"],
         "grounding": [args.reference_data / "ct/volumes.csv", "--only", "speed"],
         "training": [args.reference_data / "ct"],

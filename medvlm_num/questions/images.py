@@ -28,7 +28,7 @@ _ORDINAL = (
     rf"\d{{1,7}}(?:st|nd|rd|th)|{_HUNDREDS}th|(?:{_HUNDREDS} (?:and )?)?"
     rf"(?:(?:(?:{_ANY_TENS})[ -])?(?:{'|'.join(_SMALL_ORDINAL.split())})|(?:{_ANY_TENS.replace('ty', 'tieth')}))"
 )
-_NOT_A_SIZE = r"(?![.,]?\d| ?(?:[mc]m\b|(?:milli|centi)met|years?\b|yo\b|d\b))"
+_NOT_A_SIZE = r"(?!\.?\d|(?:,\d+)? ?(?:[mc]m\b|(?:milli|centi)met|years?\b|yo\b|d\b))"
 _NUMBER = rf"(?:(?:\d{{1,3}},\d{{3}}|\d{{1,7}}){_NOT_A_SIZE}|(?<![a-z]){_SPELT})"
 _NUMBERED = r"\.? ?(?:(?:number|num|no|nr|n°)\.?)? ?(?:[#:=(_]|(?<! )-)? ?"
 _IMAGE_WORD = r"(?:image|slice|img|ima?|sl|slc|frame|instance|(?<!cross.)section|cut|picture|axial|ax)s?"
@@ -36,17 +36,20 @@ _MISSPELT = r"imgae|iamge|imag|imge|imaeg|slcie|silce|slic|slise|sllice|slide"
 _JOINED = r" ?(?:-|,|&|\+|to|and|or|through|thru|vs\.?) ?"
 
 _SERIES = re.compile(rf"(?<![a-z])(?:series|ser|se){_NUMBERED}(?P<series>{_NUMBER})")
+_NTH_SERIES = re.compile(r"\b(?P<series>\d{1,7})(?:st|nd|rd|th) series\b")
 # "series 3/45", "se/im 3/45", "image 3:45", "(3:45)" and "S3 I45" give both at once.
 _BOTH = re.compile(
     r"(?:\b(?:(?:series|se) ?/ ?(?:image|img|im)|series|ser|se)[ .:#]*(?=\d+ ?[/:] ?\d)|\b(?:image|img|im) (?=\d+:\d)"
     r"|\((?=\d+[/:]\d+\))|\bs:?(?=\d+[ ,/:]*i:?\d))(?P<series>\d{1,7})[ ,/:]*(?:i:?)?(?P<image>\d{1,7})\b"
 )
 _IMAGE = re.compile(
-    rf"(?:(?<![a-z])(?:{_IMAGE_WORD}|{_MISSPELT}){_NUMBERED}|#)(?P<image>(?:(?<= )-)?{_NUMBER})(?:st|nd|rd|th)?"
-    rf"(?: ?(?:/|of|out of) ?\d{{1,7}}\b|(?P<more>(?:,\d{{1,7}}|{_JOINED}#?{_NUMBER})+))?(?![a-z\d])"
+    rf"(?:(?<![a-z])(?:{_IMAGE_WORD}|{_MISSPELT}){_NUMBERED}|(?<=\b(?:on|at|in) )#)"
+    rf"(?P<image>(?:(?<= )-)?{_NUMBER})(?:st|nd|rd|th)?"
+    rf"(?: ?(?:/|of|out of) ?\d{{1,7}}\b|(?P<more>(?:,\d{{1,7}}|{_JOINED}#?(?!one\b){_NUMBER})+))?(?![a-z\d])"
     rf"|(?P<before>\b(?:{_ORDINAL}){_JOINED}(?:the )?)?\b(?P<ordinal>{_ORDINAL})"
     r" (?:axial |ct )?(?:image|slice|frame)s?\b"
 )
+_UNREAD = re.compile(r"\b(?:image|slice|img|frame)s?\W{0,3}(?:(?:index|idx|position|[kz])\W{0,3})?\d")
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,11 @@ class References:
     text: str
     images: frozenset[int]
     series: frozenset[int]
+
+    @property
+    def unclear(self) -> bool:
+        """Whether it names several, or seems to name an image in a way that was not understood ("image 40.5")."""
+        return len(self.images) > 1 or len(self.series) > 1 or _UNREAD.search(self.text) is not None
 
 
 def _folded(question: str) -> str:
@@ -90,7 +98,7 @@ def references(question: str) -> References:
         return f" {SERIES_MARK * bool(number)} {IMAGE_MARK * bool(named)} "
 
     text = _folded(question)
-    for pattern in (_BOTH, _SERIES, _IMAGE):
+    for pattern in (_BOTH, _SERIES, _NTH_SERIES, _IMAGE):
         text = pattern.sub(marked, text)
     return References(text, frozenset(images), frozenset(series))
 

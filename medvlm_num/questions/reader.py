@@ -126,7 +126,7 @@ class QuestionReader(nn.Module):
         served = {words: name for name in structures if (words := normalised(name))}
         swapped, named = _with_placeholders(marked.text, served)
         (row,) = self._tokens([plain_words(swapped)])
-        if len(row) > MAX_TOKENS or len(marked.images) > 1 or len(marked.series) > 1:
+        if len(row) > MAX_TOKENS or marked.unclear:
             return None, 0.0
         logits = self([row])[0]
         labels = [label for label, chosen in zip(LABELS, (logits[1:] > 0).tolist(), strict=True) if chosen]
