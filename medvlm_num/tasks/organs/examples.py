@@ -22,7 +22,6 @@ from medvlm_num.tasks.organs.looks import AIR_HU, CLOSE_SHAPE, WHOLE_SHAPE, Upri
 CLOSE_SHARE, SINGLE_SHARE, END_SHARE, THICK_SHARE, NOISE_SHARE = 0.3, 0.12, 0.05, 0.1, 0.01
 LARGE_SHAPE = (128, 160)  # Of every eighth run of examples, since large patients need such looks.
 _RUN = 48
-_EVERYWHERE = (s.BONE, s.BOWEL, s.MUSCLE, s.FAT, s.BODY)
 _SWELLING = (s.SPLEEN, s.LIVER, *s.KIDNEYS, s.GALLBLADDER, s.STOMACH, s.HEART, s.PULMONARY, s.CAVA)
 
 
@@ -117,7 +116,7 @@ class AnatomyExamples(Dataset):
         counts = Counter(scan.patient for scan, _ in self._slices)
         weights = np.array([counts[scan.patient] ** -0.4 for scan, _ in self._slices])
         weights *= [(scan.known[k] | self._taught).mean() ** 0.5 for scan, k in self._slices]
-        organs = self._present & ~np.isin(structures, _EVERYWHERE)
+        organs = self._present & ~np.isin(structures, s.TISSUES)
         rarity = (weights.sum() / (weights @ organs).clip(min=1e-9)).clip(max=25) ** 0.5
         self._whole = np.cumsum(weights * (1 + (organs * rarity).max(1)))
         self._tubes = np.isin(structures, s.TUBES)

@@ -160,7 +160,7 @@ class Marking:
         sizes *= np.bincount(labels[chances[inside] > 255 * SURE], minlength=count + 1) > 0
         if not sizes.any():
             return None
-        keep = sizes >= max(PIECE_SHARE * sizes.max(), 1)
+        keep = sizes >= max(PIECE_SHARE * sizes.max() * (structure not in s.TISSUES), 1)
         boxes, slab = ndimage.find_objects(pieces), self.slab
         for label in np.flatnonzero(keep):
             start, stop = boxes[label - 1][0].start + first, boxes[label - 1][0].stop + first
@@ -168,7 +168,7 @@ class Marking:
             if structure in s.TUBES:
                 length_mm = (stop - start) * slab.ks.step * slab.grid.volume.spacing_mm[2]
                 keep[label] = length_mm >= MIN_TUBE_MM or stop - start > len(slab.ks) // 2
-            elif structure in s.STRUCTURES and structure not in (*s.RECOGNISED_ONLY, s.BODY):
+            elif structure in s.STRUCTURES and structure not in s.TISSUES:
                 keep[label] = at_end or label == sizes.argmax()
         return keep[pieces] if keep.any() else None
 

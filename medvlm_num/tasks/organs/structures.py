@@ -22,6 +22,7 @@ STRUCTURES = (
     *(*LUNGS, TRACHEA, BONE, BOWEL, MUSCLE, FAT, BODY),
 )
 RECOGNISED_ONLY = (ARCH, PANCREAS, BLADDER, BONE, BOWEL, MUSCLE, FAT)  # They name a point, and are not measured.
+TISSUES = (BONE, BOWEL, MUSCLE, FAT, BODY)  # They come in many pieces, and on most slices.
 TUBES = (*AORTIC_LEVELS, CAVA, PULMONARY, TRACHEA)
 GROUPS = {AORTA: AORTIC_LEVELS, "kidneys": KIDNEYS, "lungs": LUNGS}
 
