@@ -5,6 +5,13 @@ from __future__ import annotations
 from dicom_tools import Series
 from medvlm_num.text import name_key
 
+_EXACT = {
+    "patient_id": "patient IDs",
+    "patient_issuer": "IDs' issuers",
+    "patient_birth_date": "birth dates",
+    "patient_sex": "sexes",
+}
+
 
 def of_patient(identity: Series) -> dict[str, str]:
     """Return all that a header states of its patient, by the names that `Series` gives it."""
@@ -13,10 +20,12 @@ def of_patient(identity: Series) -> dict[str, str]:
 
 def difference(first: Series, second: Series) -> str:
     """Return what two headers disagree on, or "". What only one of them states is no disagreement."""
-    if first.patient_id and second.patient_id and first.patient_id != second.patient_id:
-        return "patient IDs"
-    if first.patient_birth_date and second.patient_birth_date and first.patient_birth_date != second.patient_birth_date:
-        return "birth dates"
+    one, other = of_patient(first), of_patient(second)
+    for name, what in _EXACT.items():
+        values = {said[name] for said in (one, other) if name in said}
+        # Anonymisers write the sex "O" for one that they have removed.
+        if len(values - {"O"} if name == "patient_sex" else values) > 1:
+            return what
     return "" if _names_agree(first.patient_name, second.patient_name) else "names"
 
 

@@ -11,7 +11,8 @@ from medvlm_num.study.request import Fields
 from medvlm_num.text import Row, read_table, refuse_misspelt
 
 _STUDY_COLUMNS = ("study", "study_uid", "StudyInstanceUID", "accession", "accession_number", "folder", "VolumeName")
-_WORK_COLUMNS = ("x", "y", "z", "series", "image", "column", "row", "question", "report", "label", "target", "baseline")
+_WORK_COLUMNS = ("x", "y", "z", "series", "image", "column", "row", "question", "report", "label", "target")
+_SYNONYMS = {"node": ("is_node", "lymph_node", "nodal"), "site": ("organ",), "visit": ("time_point",)}
 _REPORT_COLUMNS = ("report", "Findings_EN", "Impressions_EN")
 _REPORT_SUFFIXES = (".txt", ".dcm", ".csv", ".tsv", ".pdf", ".doc", ".docx", ".rtf")
 
@@ -49,7 +50,8 @@ def read_worklist(path: str | Path, *, root: Path | None = None) -> list[Line]:
 
 
 def _fields(row: Row, texts: list[str], flags: list[str]) -> Fields:
-    given: Fields = {name: row[name] or None for name in texts} | {name: row.flag(name) for name in flags}
+    columns = {name: next((c for c in (name, *_SYNONYMS.get(name, ())) if row[c]), name) for name in (*texts, *flags)}
+    given: Fields = {name: row[c] or None if name in texts else row.flag(c) for name, c in columns.items()}
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -71,9 +73,11 @@ def _requests(row: Row, folders: list[Path]) -> tuple[Request, ...]:
         raise row.error("image", "it is empty, but image, column, row are needed together")
     if image is not None and not (pixel or lps):
         raise row.error("column", "it is empty: give image, column, row together, or name the image in the question")
+    fields = _fields(row, ["site"], ["node", "target", "new"])
+    if not (lps or pixel) and (said := next((name for name, value in fields.items() if value is True), "")):
+        raise row.error(said, "it is about the lesion at a point, and this row has none")
     requests = []
     if lps or pixel:
-        fields = _fields(row, ["site"], ["node", "target", "new"])
         requests.append(Request(lps=lps, image=image, pixel=pixel, series=series, label=label, fields=fields))
     if row["question"]:
         requests.append(Request(question=row["question"], series=series, label="" if requests else label))

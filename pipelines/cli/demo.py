@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from pipelines.cli.batch import print_summary
+from pipelines.cli.describing import in_a_row
 from pipelines.cli.output import print_json, print_table
 
 
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from pipelines.batch import run_batch
     from pipelines.demo import STUDIES, compare, write_studies
+    from pipelines.results import read_results
 
     root, worklist = write_studies(args.out)
     if not args.json:
@@ -34,6 +36,10 @@ def run(args: argparse.Namespace) -> int:
             rows.append((row.patient, row.date, row.source, row.finding, truth, *numbers, row.status))
         print()
         print_table(rows)
+        for result in read_results(args.out):
+            if surveyed := [entry for entry in result.entries if "survey" in entry.sources]:
+                print(f"\nNothing was asked of {result.study.patient}, so it got a survey:")
+                print_table([("structure", "status", "measured"), *map(in_a_row, surveyed)])
         print(f"\nPictures with calipers: {args.out / 'pictures'}")
         print(f"For the response of DEMO-2: medvlm response {args.out}")
         print_summary(summary)

@@ -11,17 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from medvlm_num.collector import collector_paused
+from pipelines.cli.describing import describe
 from pipelines.cli.fields import add_lesion_options, add_study_options, given
-from pipelines.cli.output import print_json, printable
+from pipelines.cli.output import print_json
 
 if TYPE_CHECKING:
-    from dicom_tools import Measurement
     from medvlm_num.study import Request
-    from pipelines.results import Entry
 
 _LESION_OPTIONS = ("node", "site", "target", "new")
-_SHOWN = {"mm": (" mm", 1, 1), "1": ("", 1, 2)}  # A unit as it is printed, its size, and the decimals.
-_MM3_PER_ML = 1000
 
 
 def _numbers(names: str) -> dict[str, Callable[[str], tuple[float, ...]] | str]:
@@ -115,7 +112,7 @@ def run(args: argparse.Namespace) -> int:
         results = as_asked((entry.answer, entry.finding) for entry in entries)
         print_json(results[0] if len(results) == 1 and _is_single(args) else results)
     else:
-        print("\n\n".join(map(_describe, entries)) or "Nothing to measure: no lesion with a size was named.")
+        print("\n\n".join(map(describe, entries)) or "Nothing to measure: no lesion with a size was named.")
     for line in [
         *(f"Note: {note}" for note in result.notes),
         *([f"Review page: {folder.path / 'index.html'}"] if folder else []),
@@ -150,39 +147,3 @@ def _requests(args: argparse.Namespace) -> list[Request]:
 
 def _supplied(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in (("rescale", args.rescale), ("spacing_mm", args.spacing)) if value}
-
-
-def _describe(entry: Entry) -> str:
-    finding, image = entry.finding, entry.finding.image
-    heading = [finding.tracking_id or finding.label, "needs review" if finding.status == "review" else finding.status]
-    if image and image.number is not None:
-        heading.append((f"series {image.series_number}, " if image.series_number else "") + f"image {image.number}")
-    rows = [("site", finding.site)] if finding.site not in ("", finding.kind) else []
-    rows += [(m.name, _interval(m) + (f", {m.method}" if m.method else "")) for m in entry.measurements]
-    if entry.reading.maker != "model":
-        rows.append(("drawn by", entry.reading.author or "a person"))
-    if entry.answer and not finding.kind and finding.status != "declined":
-        rows.insert(0, ("answer", entry.answer.text))
-    if reported := finding.reported:
-        rows.append(("reported", " x ".join(f"{value:g}" for value in reported.values_mm) + " mm"))
-    if change := finding.change:
-        if change.prior_long_mm is not None:
-            rows.append(("earlier", f"{change.prior_long_mm:.1f} mm {change.prior_date and 'on '}{change.prior_date}"))
-        rows.append(("change", _interval(change.long_axis, sign="+") if change.long_axis else change.outcome))
-        if change.doubling_days:
-            rows.append(
-                ("doubles in" if change.doubling_days > 0 else "halves in", f"{abs(change.doubling_days):.0f} days")
-            )
-    if finding.reason:
-        rows.append(("why", finding.reason))
-    title = f"{heading[0]}{'' if heading[0].endswith('?') else ':'} {', '.join(heading[1:])}"
-    width = max([10, *(len(name) for name, _ in rows)])
-    return "\n".join(map(printable, [title, *(f"  {name:<{width}} {text}".rstrip() for name, text in rows)]))
-
-
-def _interval(m: Measurement, *, sign: str = "") -> str:
-    unit, size, digits = _SHOWN.get(m.unit, (f" {m.unit}", 1, 0))
-    if m.unit == "mm3" and m.value >= _MM3_PER_ML:
-        unit, size, digits = " mL", _MM3_PER_ML, 1
-    value, low, high = (format(v / size, f"{sign}z.{digits}f") for v in (m.value, m.low, m.high))
-    return f"{value}{unit}" + (f"  (90%: {low} to {high})" if m.low < m.high else "")

@@ -16,6 +16,7 @@ TEXT_PX, ROW_PX, MARGIN_PX = 620, 20, 10
 FRONT_SLICES = 120  # At most this many are decoded for the view from the front.
 LETTERS_PER_ROW = 58
 _SOFT_TISSUE = 1
+_WHITE = 99  # A percentile, so that metal does not darken the rest.
 _GOLDEN = 0.618  # Steps round the colour wheel by this share keep neighbours in the list apart.
 
 
@@ -88,7 +89,9 @@ def _front(volume: Volume, plane: Plane, key: int, shown: Sequence[tuple[Finding
     up, length_mm = (-1 if volume.normal_lps[2] > 0 else 1), count * volume.spacing_mm[2]
     px_per_mm = PANEL_PX / max(plane.field_mm, length_mm)
     width, height = (max(1, round(mm * px_per_mm)) for mm in (plane.field_mm, length_mm))
-    picture = cv2.resize((255 * (sums / max(sums.max(), 1)) ** 1.5).astype(np.uint8)[::up], (width, height))
+    picture = cv2.resize(
+        (255 * np.minimum(sums / max(np.percentile(sums, _WHITE), 1), 1) ** 1.5).astype(np.uint8)[::up], (width, height)
+    )
     panel, (left, top) = np.zeros((PANEL_PX, PANEL_PX, 3), np.uint8), ((PANEL_PX - n) // 2 for n in (width, height))
     panel[top : top + height, left : left + width] = picture[:, :, None]
 

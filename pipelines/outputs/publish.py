@@ -58,18 +58,20 @@ def update_files(folder: ResultFolder, key: str, scans: Scans | None = None) -> 
 
 
 def publish(folder: ResultFolder) -> None:
-    """Rewrite measurements.csv, studies.csv and index.html, holding a few studies in memory at a time."""
+    """Rewrite measurements.csv, studies.csv and index.html, holding a few studies' findings in memory at a time."""
 
-    def studies() -> Iterator[Row]:
-        return (study for study, _ in table_rows(folder.store))
+    studies: list[Row] = []
 
     def findings() -> Iterator[Row]:
-        return (row for _, rows in table_rows(folder.store) for row in rows)
+        studies.clear()
+        for study, rows in table_rows(folder.store):
+            studies.append(study)
+            yield from rows
 
     with folder.writing:
         with folder.replacing("measurements.csv", newline="", encoding="utf-8-sig", errors="replace") as file:
             write_table(file, MEASUREMENT_COLUMNS, map(rounded, findings()))
         with folder.replacing("studies.csv", newline="", encoding="utf-8-sig", errors="replace") as file:
-            write_table(file, STUDY_COLUMNS, studies())
+            write_table(file, STUDY_COLUMNS, studies)
         with folder.replacing("index.html", encoding="utf-8") as file:
-            file.writelines(render_page(findings(), studies()))
+            file.writelines(render_page(findings(), list(studies)))

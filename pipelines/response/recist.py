@@ -9,7 +9,7 @@ from datetime import date
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Literal
 
-from pipelines.response.targets import breaches, choose_targets
+from pipelines.response.targets import breaches, choose_targets, passed_over
 from pipelines.response.time_points import LEFT_OUT, OUTSIDE, Lesion, TimePoint, time_points
 
 Response = Literal["CR", "PR", "SD", "Non-CR/non-PD", "PD", "NE"]
@@ -152,6 +152,8 @@ class _Course:
         measured, missing = self._measured(lesions)
         notes = [f"{_not_measured(missing, measured)}: measure or drop them"] if missing else []
         notes += [] if self._targets else ["no target lesion"]
+        if spare := passed_over(list(lesions.values()), self._targets):
+            notes.append(f"non-target by RECIST's limits: {', '.join(spare)}")
         self._lasting = list(breaches(self._targets))
         if any(lesions[name].doubtful for name in self._roles):
             self._lasting.append("a baseline finding needs review")

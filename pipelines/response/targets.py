@@ -17,7 +17,7 @@ def organ(lesion: Lesion) -> str:
     """Return the organ that it counts under, or "". All nodes are one organ, and so are a left and a right one."""
     if lesion.node:
         return NODE
-    named = site_in(lesion.site) or name_key(lesion.site) or site_in(lesion.lesion)
+    named = site_in(lesion.site) or site_in(lesion.lesion) or name_key(lesion.site)
     return "" if named == NODE else named
 
 
@@ -40,6 +40,12 @@ def choose_targets(lesions: Sequence[Lesion]) -> list[Lesion]:
             if lesion not in chosen and len(chosen) < MAX_TARGETS and beside < per_organ:
                 chosen.append(lesion)
     return chosen + [lesion for lesion in undecided if size_mm(lesion) is None and lesion.is_disease is not False]
+
+
+def passed_over(lesions: Sequence[Lesion], targets: Sequence[Lesion]) -> list[str]:
+    """Name the measurable lesions that only the limits keep from being targets."""
+    undecided = (lesion for lesion in lesions if lesion.target is None and lesion not in targets)
+    return [lesion.lesion for lesion in undecided if (lesion.size_mm or 0) >= SMALLEST_TARGET_MM[lesion.node]]
 
 
 def breaches(targets: Sequence[Lesion]) -> Iterator[str]:

@@ -55,6 +55,7 @@ class Chart:
         self, studies: Iterable[StoredStudy], names: Mapping[str, str], events: Iterable[Reading | Decision]
     ) -> None:
         self._studies = {s.study.key: s for s in sorted(studies, key=lambda s: (s.study.date, s.study.key))}
+        self._order = {key: n for n, key in enumerate(self._studies)}
         self.events = sorted(events, key=lambda event: event.id)
         undone: set[int] = set()
         for event in reversed(self.events):  # An undo can itself be undone.
@@ -85,6 +86,10 @@ class Chart:
     def _decisions(self, events: Iterable[Reading | Decision], *actions: str) -> list[Decision]:
         return [e for e in events if isinstance(e, Decision) and e.action in actions and e.id not in self.undone]
 
+    def _current(self, events: Iterable[Reading | Decision]) -> tuple[Reading, Decision | None]:
+        live = (event for event in events if event.id not in self.undone)
+        return current([e for e in live if isinstance(e, Reading) or e.action in ("accept", "reject")])
+
     def _lesion(self, uid: str, name: str) -> Lesion:
         events = [e for key in ("", *self._studies) for e in self._about[key].get(uid, ()) if e.id not in self.undone]
         readings = [event for event in events if isinstance(event, Reading)]
@@ -93,17 +98,20 @@ class Chart:
         for event in sorted(events, key=lambda e: (isinstance(e, Decision) or e.by_hand, e.id)):
             fields |= {key: value for key, value in event.fields.items() if key in LESION_FIELDS}
         name = fields.get("name") or name
-        first = [reading.finding for reading in readings if reading.study == readings[0].study]
+        start = min((reading.study for reading in readings), key=self._order.__getitem__, default="")
+        first = [reading.finding for reading in readings if reading.study == start]
+        # A new model's opinion of the site counts only where its reading does.
+        counting = [self._current(self._about[start][uid])[0].finding] if first else []
         guesses = [
             *(site_in(text) for text in (name, *(finding.label for finding in first))),
             *(finding.reported.site for finding in first if finding.reported),
-            *(finding.site for finding in reversed(first) if finding.measurements),
+            *(finding.site for finding in (*counting, *first) if finding.measurements),
         ]
         guessed = next(filter(None, guesses), "")
         if guessed in ("mediastinum", "hilum", "axilla", "retroperitoneum") and NODE in guesses:
             guessed = NODE
         site, node = fields.get("site") or guessed, fields.get("node")
-        node = site_in(site) == NODE if node is None else node
+        node = (site_in(site) or guessed) == NODE if node is None else node
         site = fields.get("site") or (NODE if node else "" if site == NODE else site)
         return Lesion(uid, name, node, site, fields.get("target"), fields.get("new"))
 
@@ -114,9 +122,7 @@ class Chart:
         passed = not lesion and all(r.finding.has(UNUSABLE) and r.run < max(batches, default=0) for r in readings)
         if passed or not readings:
             return None
-        reading, verdict = current(
-            sorted([*readings, *self._decisions(events, "accept", "reject")], key=lambda e: e.id)
-        )
+        reading, verdict = self._current(events)
         states = [decision.fields["state"] for decision in self._decisions(events, "set") if "state" in decision.fields]
         history = tuple(sorted([*events, *self._about[""].get(subject, ())], key=lambda event: event.id))
         entry = Entry(

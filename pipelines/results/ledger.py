@@ -165,6 +165,7 @@ class Ledger:
                     continue
                 linked = observation.source != "earlier study" and observation.finding.tracking_uid == subject
                 details = {"run": run_id, "content": content, "linked": linked, "by_hand": run.by_hand}
+                details["from_store"] = observation.source == "earlier study" and subject in filing.older
                 if observation.maker == "model":
                     details |= {"model_name": run.model_name, "model_hash": run.model_hash}
                 self.add_stored_reading(patient, key, subject, observation, subject in filing.lesions, **details)
@@ -249,6 +250,8 @@ def _content(identity: Series, path: str) -> str:
 
 def _is_repeat(observation: Observation, entry: Entry | None, run: Run, content: str) -> bool:
     if not entry or observation.source == "reader" or (observation.finding.has(UNUSABLE) and not entry.lesion):
+        return False
+    if run.by_hand and observation.fields:  # Someone may have set them otherwise since.
         return False
     kind = observation.source, observation.maker, run.by_hand
     same = [r for r in entry.history if isinstance(r, Reading) and (r.source, r.maker, r.by_hand) == kind]

@@ -15,6 +15,7 @@ from dicom_tools.files import as_file
 from dicom_tools.header import read_header
 from dicom_tools.study import series_of
 from medvlm_num.placing.agreement import MATCH, NOT_PLACED, SIDE_DIFFERS
+from medvlm_num.study.identity import of_patient
 from medvlm_num.study.job import UNUSABLE, Observation
 from pipelines.results import enrolment
 from pipelines.results.decisions import import_decisions
@@ -93,8 +94,10 @@ def copy_in(path: Path, store: Store) -> None:
 def _copy_study(path: Path, study: StudyId, record: dict[str, Any], written: float, store: Store) -> None:
     identity = Series(study.uid, study_date=study.date, accession_number=study.accession, patient_id=study.patient)
     for name in [name for name in record["files"] if name.startswith("dicom/")][:1]:
-        said = series_of(read_header(as_file(path / name), identity_only=True))  # Only our SR kept these two.
-        identity = replace(identity, patient_name=said.patient_name, patient_birth_date=said.patient_birth_date)
+        said = series_of(
+            read_header(as_file(path / name), identity_only=True)
+        )  # Only our SR kept the name and the rest.
+        identity = replace(identity, **of_patient(said) | {"patient_id": study.patient})  # type: ignore[arg-type]
     # Format 1 could list one volume file twice: under its path from the batch's root, and under its whole path.
     key = store.identify(identity, study.path)
     key = key if store.has(key) else study.key

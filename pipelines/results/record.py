@@ -104,6 +104,7 @@ class Reading(Observation):
         run: The id of the run that made it.
         content: A digest of the volume file that it was measured in; empty for DICOM.
         linked: A person, or a tracking UID, says which lesion it is.
+        from_store: It was followed from a study in this store, which therefore has the last word on the change.
         mark: Names it in the offline page's decisions.csv.
     """
 
@@ -117,6 +118,7 @@ class Reading(Observation):
     by_hand: bool = False
     content: str = ""
     linked: bool = False
+    from_store: bool = False
     mark: str = ""
 
 

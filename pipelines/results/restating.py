@@ -46,6 +46,7 @@ def restate(entry: Entry, readings: Sequence[Reading], date: str, earlier: Earli
         if earlier and not standing and not vouched and entry.sources == ("earlier study",):
             return _left_out(finding, "a reader has rejected the earlier finding from which it was followed")
         followed = next((r for r in reversed(readings) if r.finding.change), None)
+        followed = None if followed and followed.from_store and not earlier else followed  # That study was removed.
         finding = _with_report(finding, reading, readings)
         if earlier:  # The store knows whether that doubt still stands.
             finding = _without(finding, MATCH_CARRIED)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from dicom_tools import Finding, InputError, Volume
 from medvlm_num.placing.agreement import NOT_PLACED
 from medvlm_num.study import Job, Scans
-from pipelines.results import Entry, StudyId, StudyResult
+from medvlm_num.study.identity import difference
+from pipelines.results import Entry, ResultFolder, StudyId, StudyResult, is_result_folder
 from pipelines.results.locating import open_scans
 
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ class StudyJob(Job):
                 for volume, findings in by_volume.items():
                     self.add_prior(volume, findings)
             except InputError as error:
+                if not self._keep_going:
+                    raise
                 self.missed_earlier = True
                 followed = {observation.finding.tracking_uid for observation in self.observations[done:]}
                 for result, entry in pairs:
@@ -67,7 +70,19 @@ class StudyJob(Job):
         """Follow the lesions of an earlier study, or of a folder of results."""
         from pipelines.followup import read_prior
 
-        self.add_prior(*read_prior(path, self.measurer, before=self.scans.default.series))
+        identity = self.scans.study.identity
+        if is_result_folder(path) and identity.patient_id:
+            store = ResultFolder(path).store
+            fitting = [
+                patient
+                for patient, headers in store.patients_with_lesions().items()
+                if all(said.patient_id and not difference(said, identity) for said in headers)
+            ]
+            if len(fitting) > 1:
+                raise InputError("several people in the earlier results have this patient ID: name the earlier study")
+            if earlier := fitting and priors(store.patient(fitting[0]), StudyId("", date=identity.study_date)):
+                return self.add_earlier(earlier)
+        return self.add_prior(*read_prior(path, self.measurer, before=self.scans.default.series))
 
     def add_prior(self, prior_volume: Volume, prior_findings: Sequence[Finding]) -> None:
         """Find an earlier scan's lesions again. One that the default volume does not cover may be in another."""

@@ -11,6 +11,7 @@ def test_the_bundled_model_finds_the_phantoms_true_sizes(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[-1] == f"Review page: {tmp_path / 'index.html'}"
+    assert "Nothing was asked of DEMO-3, so it got a survey:" in lines
     rows = read_rows(tmp_path / "measurements.csv")
     assert {row["source"] for row in rows} == {"point", "report", "earlier study", "survey"}
     assert all((tmp_path / row["picture"]).is_file() for row in rows)

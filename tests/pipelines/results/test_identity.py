@@ -166,3 +166,14 @@ def test_normal_anatomy_is_never_a_target(clinic, monkeypatch, what):
     work = {"quoted aorta": ",,,,The aorta measures 23 mm (image 6).", "organ": ",,,,"}.get(what, f"{BALL},yes,")
     clinic.batch("lesion,6,-4,-290,,", f"other,{work}", columns="study,x,y,z,target,report")
     assert len(clinic.rows("kind", where="")) == 2 and clinic.response("sum_mm", "reason") == [(19, "baseline")]
+
+
+def test_prior_results_give_each_lesion_from_where_it_was_last_seen(clinic):
+    clinic.scan("chest", 20)
+    clinic.scan("belly", 20, shift_mm=-300)
+    clinic.batch(f"chest,{BALL},lung", "belly,6,-4,-290,liver")
+    later = clinic.scan("later", 12, "2024-04-01", root=clinic.folder)
+    found = clinic.command("measure", later, "--prior", clinic.out, "--json")
+    assert {f["tracking_id"]: f["change"]["outcome"] for f in found} == {"lung": "found", "liver": "outside this scan"}
+    other = clinic.scan("other", 12, "2024-04-01", root=clinic.folder, patient_name="Roe^Jane")
+    assert clinic.command("measure", other, "--prior", clinic.out)[0] == 2

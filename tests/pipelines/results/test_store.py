@@ -127,8 +127,8 @@ def test_a_signature_is_voided_by_any_change_that_it_rests_on(store):
     with pytest.raises(InputError, match="still need review"):
         store.sign([later], **ANN)
     store.accept(later, uid, **ANN)
-    store.sign([first], **ANN)
     store.sign([later], **ANN)
+    store.sign([first], **ANN)
     store.comment(later, uid, "grown", **ANN)
     visit(store, "2024-01-01", lesion(0, 11), model="b")
     visit(store, "2024-07-01", followed(uid, 0, 22, "2024-04-01"))
@@ -210,3 +210,17 @@ def test_a_correction_and_a_rejection_reach_the_table_and_the_sr(tmp_path):
         refresh(folder, key)
         (row,) = read_rows(out / "measurements.csv")
         assert (row["long_mm"], row["decision"], list(out.glob("dicom/*/*"))) == ("", "rejected", [])
+
+
+def test_a_new_model_cannot_make_a_node_of_an_accepted_lesion(store):
+    key = visit(store, "2024-01-01", lesion(0, 20, site="lung"), lesion(50, 20, site="lung"))
+    store.accept(key, store.study(key).entries[0].id, **ANN)
+    visit(store, "2024-01-01", lesion(0, 20, site="lymph node"), lesion(50, 20, site="lymph node"), model="b")
+    assert [entry.lesion.node for entry in store.study(key).entries] == [False, True]
+
+
+def test_a_removed_baseline_is_in_no_change(store):
+    first = visit(store, "2024-01-01", lesion(0, 10))
+    later = visit(store, "2024-04-01", followed(only(store, first).id, 0, 20, "2024-01-01"))
+    store.remove([first])
+    assert (size(store, later), only(store, later).finding.change) == (20, None)
