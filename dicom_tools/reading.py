@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dicom_tools.candidate import Candidate
@@ -68,8 +68,18 @@ def full_label(index: int, count: int, candidate: Candidate) -> str:
     return f"{index + 1}:{candidate.label}" if count > 1 else candidate.label
 
 
-def choose(studies: Sequence[Study], series: int | str | None, path: str | os.PathLike[str]) -> tuple[Study, Candidate]:
-    """Return the candidate that `series` names, or without it the only CT volume, with its study."""
+def choose(
+    studies: Sequence[Study],
+    series: int | str | None,
+    path: str | os.PathLike[str],
+    *,
+    check: Callable[[Volume], object] | None = None,
+) -> tuple[Study, Candidate]:
+    """Return the candidate that `series` names, or without it the only CT volume, with its study.
+
+    Args:
+        check: Raises InputError for a volume that cannot be meant, as it lacks the image that was named.
+    """
     if series is None:
         found = [(n, c) for n, study in enumerate(studies) for c in study.candidates if c.is_ct]
         if all(candidate.problem for _, candidate in found):
@@ -77,6 +87,8 @@ def choose(studies: Sequence[Study], series: int | str | None, path: str | os.Pa
     else:
         place, _, name = str(series).rpartition(":")
         found = [(n, c) for n, s in enumerate(studies) if place.strip() in ("", str(n + 1)) for c in s.matching(name)]
+    if check and len(found) > 1 and len({n for n, _ in found}) == 1:
+        found = [(n, c) for n, c in found if c.problem or _passes(c, check)] or found
     if len(found) == 1:
         study, candidate = studies[found[0][0]], found[0][1]
         candidate.notes += [other.problem for other in studies if not other.candidates]
@@ -87,6 +99,14 @@ def choose(studies: Sequence[Study], series: int | str | None, path: str | os.Pa
     listing = describe((full_label(n, len(studies), candidate), candidate) for n, candidate in listed)
     cause = f"there are {len(found)} CT volumes" if found else f"there is no series {series}"
     raise InputError(f"{cause}; choose one with --series or series=: {listing}")
+
+
+def _passes(candidate: Candidate, check: Callable[[Volume], object]) -> bool:
+    try:
+        check(candidate.read())
+    except InputError:
+        return False
+    return True
 
 
 def nothing_usable(studies: Sequence[Study], path: str | os.PathLike[str]) -> InputError:

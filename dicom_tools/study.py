@@ -17,6 +17,8 @@ from dicom_tools.images import Image, NotASlice, integer, read_images
 from dicom_tools.stacks import group, make_stacks
 from dicom_tools.volume import Series, Volume
 
+MIN_EVEN_SLICES = 3  # Among fewer, a missing one would not show.
+
 
 @dataclass(eq=False)
 class Study:
@@ -197,6 +199,8 @@ def _blame(candidates: list[Candidate], damaged: list[Header], doubtful: list[He
             has_hole = candidate.grid is not None and len(candidate.grid.places) > len(candidate.images)
             if spare:
                 candidate.notes.append(f"{problem}; a sound copy of it was used")
+            elif len(suspects) == 1 and not has_hole and _is_cut_end(header, candidate, damaged):
+                candidate.notes.append(f"{problem}; it was the series' first or last slice, and was left out")
             elif certain or has_hole:
                 candidate.problem = candidate.problem or problem
             else:
@@ -207,6 +211,14 @@ def _blame(candidates: list[Candidate], damaged: list[Header], doubtful: list[He
         Candidate(series_of(first), [h.file for h in (first, *rest)], problem=f"{first.file.name} {first.damage}")
         for first, *rest in group(orphans, lambda header: header.code("SeriesInstanceUID")).values()
     ]
+
+
+def _is_cut_end(header: Header, candidate: Candidate, damaged: list[Header]) -> bool:
+    """Tell whether a series with no hole lacks just one file, which a copy left short. That is then an end slice."""
+    is_cut = "cut short" in header.damage or "empty" in header.damage
+    is_alone = sum(other.file.folder == header.file.folder for other in damaged) == 1
+    is_one_frame = all(image.frame is None for image in candidate.images) and "NumberOfFrames" not in header.raw
+    return is_cut and is_alone and is_one_frame and not candidate.problem and len(candidate.images) >= MIN_EVEN_SLICES
 
 
 def _label(candidates: list[Candidate]) -> None:

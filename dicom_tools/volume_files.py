@@ -12,6 +12,7 @@ import numpy as np
 
 from dicom_tools.decoding import SliceArray, to_hu
 from dicom_tools.errors import InputError
+from dicom_tools.hu_check import why_not_hu
 from dicom_tools.volume import Volume
 from dicom_tools.volume_formats import open_volume_file
 
@@ -25,7 +26,7 @@ def read_volume_file(
     `<path>.calibration.json`, if there is one.
 
     Raises:
-        InputError: The file is damaged, plainly not in HU, or has no real spacing.
+        InputError: The file is damaged, plainly not in HU even as rescaled, or has no one real spacing.
     """
     sidecar = path.with_name(path.name + ".calibration.json")
     saved = _read_calibration(sidecar) if sidecar.exists() else {}
@@ -53,12 +54,20 @@ def read_volume_file(
     if given_spacing:
         affine[:3, :3] *= given_spacing / spacing
         notes.append("the spacing was supplied, not read from the file")
+    elif stored.other_spacing_mm:
+        said = (" x ".join(f"{mm:.4g}" for mm in sizes) for sizes in (spacing, stored.other_spacing_mm))
+        faults.append(f"states two voxel sizes ({' and '.join(said)} mm)")
+        wanted.append('"spacing_mm": [i, j, k]')
     elif unfilled or not stored.has_spacing or not (spacing.min() >= 0.01 and spacing.max() <= 50):
         faults.append(f"has no real spacing ({' x '.join(f'{mm:g}' for mm in spacing)} mm)")
         wanted.append('"spacing_mm": [i, j, k]')
+    why = why_not_hu(slices.hu, given_spacing or spacing, given_rescale)
+    if given_rescale and why:
+        where = "--rescale" if rescale is not None else sidecar.name
+        raise InputError(f"{path.name} is not in HU after the supplied rescale ({why}): correct or remove {where}")
     if given_rescale:
         notes.append(f"the values were rescaled as supplied, by {slope:g} and {intercept:+g}")
-    elif why := _why_not_hu(slices.hu, given_spacing or spacing):
+    elif why:
         faults.append(f"is not in HU ({why})")
         wanted.append('"rescale": [slope, intercept]')
     if faults:
@@ -89,22 +98,3 @@ def _checked(name: str, given: Any, count: int) -> tuple[float, ...] | None:
         expected = "a positive slope and an intercept" if name == "rescale" else "three positive numbers"
         raise InputError(f"{name} needs {expected}, got {given!r:.60}")
     return values
-
-
-def _why_not_hu(hu: np.ndarray, spacing_mm: Any) -> str:
-    """Return the sign that values are plainly not HU, or "". Crops of one tissue and uniform volumes pass."""
-    sample = hu[tuple(slice(None, None, max(1, size // 96)) for size in hu.shape)]
-    low, high = float(sample.min()), float(sample.max())
-    values = f"its values run from {low:g} to {high:g}"
-    if low == high:
-        return ""
-    if low >= -20 and high <= 20 and (low >= 0 or (sample % 1).any()):
-        return f"{values}, like a mask or a normalised image"
-    if (low, high) == (0, 255):
-        return f"{values}, like a windowed picture"
-    no_fat_or_air = np.mean((sample > -1100) & (sample < -50)) < 0.001
-    if no_fat_or_air and np.mean(sample > 800) > (0.1 if low < 0 else 0.01):
-        return f"{values}, like stored values without their intercept"
-    if low >= 0 and min(np.multiply(hu.shape[:2], spacing_mm[:2])) >= 150 and len(np.unique(sample)) > 64:
-        return f"{values}, with no air or fat"
-    return ""

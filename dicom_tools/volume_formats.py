@@ -15,13 +15,20 @@ import numpy as np
 from dicom_tools.errors import InputError
 from dicom_tools.volume import MAX_VOXELS, RAS_TO_LPS
 
-_MM_PER_UNIT = {"meter": 1000.0, "m": 1000.0, "cm": 10.0, "micron": 0.001, "um": 0.001}
+_MM_PER_UNIT = {"m": 1000.0, "cm": 10.0, "mm": 1.0, "um": 0.001}
+_UNIT_WORDS = (("micron|micro|\xc2?\xb5|\xe2\xb5|\xee\xbc", "u"), ("milli", "m"), ("centi", "c"), ("met(er|re)", "m"))
+_SAME_SCALE = 0.01
 _MAX_DEFLATE_RATIO = 1040
 _MAX_TRAILER_BYTES = _MAX_TEXT_HEADER_BYTES = 1 << 20
 
 
 class StoredVolume(NamedTuple):
-    """A file's contents before any check of their sense. `affine` maps voxels to RAS millimetres."""
+    """A file's contents before any check of their sense.
+
+    Attributes:
+        affine: From voxels to RAS millimetres.
+        other_spacing_mm: A voxel size that the header also states, and that contradicts the affine's.
+    """
 
     shape: tuple[int, ...]
     affine: np.ndarray
@@ -29,6 +36,7 @@ class StoredVolume(NamedTuple):
     rescale: tuple[float, float] = (1.0, 0.0)
     has_spacing: bool = True
     notes: tuple[str, ...] = ()
+    other_spacing_mm: tuple[float, ...] = ()
 
 
 def open_volume_file(path: Path) -> StoredVolume:
@@ -78,11 +86,36 @@ def _open_nifti(path: Path) -> StoredVolume:
     has_spacing = bool(header["sform_code"]) or (pixdim.all() and (oriented or (pixdim != 1).any()))
     if not oriented:
         notes.append("the header gives no orientation, so left and right may be swapped")
-    if header["sform_code"] and header["qform_code"] and not np.allclose(affine, header.get_qform(), atol=0.01):
+    other = np.empty(0)
+    if header["sform_code"] and _contradicts(header["pixdim"][1:4], affine, shape):
+        if np.allclose(np.linalg.norm(affine[:3, :3], axis=0), 1):  # Nobody filled the sform in.
+            affine = header.get_qform() if header["qform_code"] else affine * [*header["pixdim"][1:4], 1]
+            notes.append("the header's sform has no voxel size, so that of its qform and pixdim was used")
+        else:
+            other = header["pixdim"][1:4]
+    elif header["sform_code"] and header["qform_code"] and not np.allclose(affine, header.get_qform(), atol=0.01):
         notes.append("the header's sform and qform differ; the sform was used")
-    affine[:3] *= {1: _MM_PER_UNIT["meter"], 3: _MM_PER_UNIT["micron"]}.get(int(header["xyzt_units"]) & 7, 1)
+    unit_mm = _MM_PER_UNIT[{1: "m", 3: "um"}.get(int(header["xyzt_units"]) & 7, "mm")]
+    affine[:3] *= unit_mm
     slope, intercept = header.get_slope_inter()
-    return StoredVolume(shape, affine, planes(), (slope or 1.0, intercept or 0.0), has_spacing, tuple(notes))
+    rescale = slope or 1.0, intercept or 0.0
+    return StoredVolume(shape, affine, planes(), rescale, has_spacing, tuple(notes), tuple(other * unit_mm))
+
+
+def _contradicts(spacing: np.ndarray, affine: np.ndarray, shape: Sequence[int]) -> bool:
+    """Tell whether a voxel size differs from an affine's. One that is all ones was never filled in."""
+    if (spacing == 1).all() or not np.isfinite(affine).all() or not np.linalg.det(affine):
+        return False
+    # With a gantry tilt, writers state the step either along the table or between the planes.
+    steps = np.linalg.norm(affine[:3, :3], axis=0), 1 / np.linalg.norm(np.linalg.inv(affine[:3, :3]), axis=1)
+    return not (np.isclose(steps, spacing, rtol=_SAME_SCALE).any(axis=0) | np.equal(shape, 1)).all()
+
+
+def _unit_mm(word: str) -> float | None:
+    """Return a unit's length, whether it is written as "mm", "millimetres", "microns" or "µm"."""
+    for pattern, letter in _UNIT_WORDS:
+        word = re.sub(pattern, letter, word)
+    return _MM_PER_UNIT.get({"u": "um"}.get(word := word.rstrip("s."), word))
 
 
 def _open_itk(path: Path) -> StoredVolume:
@@ -115,10 +148,12 @@ def _open_itk(path: Path) -> StoredVolume:
     affine[:n, :n] = (np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing())[:n, :n]
     affine[:n, 3] = reader.GetOrigin()[:n]
     # SimpleITK ignores NRRD's units, and does not tell an absent spacing from 1 mm.
-    units = {unit for unit in (fields.get("spaceunits") or fields.get("units") or "").split('"') if unit}
-    if len(units) > 1 or units - {"mm", "millimeter", "millimeters", *_MM_PER_UNIT}:
+    units = {_unit_mm(unit) for unit in (fields.get("spaceunits") or fields.get("units") or "").split('"') if unit}
+    if len(units) > 1 or None in units:
         raise InputError(f"{path.name} has units that are mixed or unknown: use mm, cm, m or um")
-    affine[:3] *= _MM_PER_UNIT.get("".join(units), 1)
+    stated = np.array([*reader.GetSpacing(), 1][:3])  # An MHA file's TransformMatrix may hold a scale as well.
+    other = tuple(stated) if _contradicts(stated, affine, shape) else ()
+    affine[:3] *= next(iter(units), None) or 1
     has_spacing = bool({"spacedirections", "spacings", "elementspacing", "elementsize"} & set(fields))
 
     def planes() -> Iterator[np.ndarray]:
@@ -126,7 +161,7 @@ def _open_itk(path: Path) -> StoredVolume:
         for plane in sitk.GetArrayViewFromImage(image).reshape(shape[::-1]):
             yield plane.copy()  # The view dies with the image.
 
-    return StoredVolume(shape, RAS_TO_LPS @ affine, planes(), has_spacing=has_spacing)
+    return StoredVolume(shape, RAS_TO_LPS @ affine, planes(), has_spacing=has_spacing, other_spacing_mm=other)
 
 
 def _inflated_size(path: Path, start: int, enough: int) -> int:

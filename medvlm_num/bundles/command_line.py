@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import pydoc
 import re
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from types import TracebackType
+from typing import Any
 
 from dicom_tools import InputError
 from medvlm_num.collector import skip_last_collection
@@ -40,6 +42,33 @@ def guard_command_line() -> None:
     if "--config_file" in words[:-1]:
         config = ConfigParser.load_config_files(DefaultParseValue(words[words.index("--config_file") + 1]))
         refuse_unknown(words, {*config, *inspect.signature(run).parameters, "workflow_type", "initialize", "finalize"})
+        refuse_unknown_arguments(words, config)
+        _refuse_unknown_run_id(words, config)
+
+
+def _refuse_unknown_run_id(words: Sequence[str], config: Mapping[str, Any]) -> None:
+    """Other bundles are run as `run inference` or `run training`, and Fire takes a loose word for that name."""
+    for before, word in pairwise(["", *words]):
+        is_run_id = before == "--run_id" or not (before.startswith("-") or word.startswith("-"))
+        if is_run_id and word not in config and f"--{word}" not in words:
+            raise InputError(f"this config has no run ID {word!r:.40}: leave that word out")
+
+
+def refuse_unknown_arguments(words: Sequence[str], config: Mapping[str, Any]) -> None:
+    """Raise for the first option, such as --network_def#size, that gives a component an argument which it lacks."""
+    for word in words:
+        *path, name = re.split("#|::", word.removeprefix("--")) if word.startswith("--") else [""]
+        component: Any = config
+        for key in path:
+            component = component.get(key) if isinstance(component, Mapping) else None
+        is_new = path and isinstance(component, Mapping) and name not in component and not name.startswith("_")
+        if not is_new or word.replace(name, "_target_") in words:
+            continue
+        if callable(target := pydoc.locate(component.get("_target_", ""))):
+            try:
+                inspect.signature(target).bind_partial(**{name: None})
+            except TypeError:
+                raise InputError(f"this config has no {word}: its {path[-1]} takes no such argument") from None
 
 
 def refuse_unknown(words: Sequence[str], known: Collection[str]) -> None:

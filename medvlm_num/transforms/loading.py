@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from monai.config import KeysCollection
-from monai.transforms import MapTransform
+from monai.transforms import MapTransform, RandomizableTrait
 from monai.utils import ImageMetaKey
 
 from dicom_tools import read_volume
@@ -15,8 +15,11 @@ from medvlm_num.text import find_measurements, read_report
 from medvlm_num.transforms.tensors import as_tensor
 
 
-class LoadCTd(MapTransform):
+class LoadCTd(MapTransform, RandomizableTrait):
     """Replace each path with its scan, a MetaTensor [1, i, j, k] in HU.
+
+    Nothing here is random. The trait keeps MONAI's datasets from caching the scan, since `PersistentDataset` by
+    default stores the pixels without their geometry.
 
     Args:
         keys: The paths, as `read_volume` takes them.

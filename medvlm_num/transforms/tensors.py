@@ -11,6 +11,7 @@ from monai.data import MetaTensor
 from monai.utils import MetaKeys, SpaceKeys
 
 from dicom_tools import InputError, Series, SourceImage, Volume
+from dicom_tools.hu_check import NORMALISED_LIMIT, PICTURE_RANGE
 from dicom_tools.volume import RAS_TO_LPS
 from medvlm_num.reader import CTReader
 
@@ -24,6 +25,7 @@ def as_tensor(volume: Volume) -> MetaTensor:
         "series": volume.series and volume.series.number,
         "images": [astuple(source) for source in volume.sources],
         "ks": volume.source_ks.tolist(),
+        "range": [float(hu.min()), float(hu.max())],
     }
     # One string, because lists of different lengths cannot be collated into a batch.
     return MetaTensor(torch.from_numpy(hu.astype(np.float32))[None], meta=meta | {_SOURCES: json.dumps(sources)})
@@ -35,15 +37,19 @@ def as_volume(image: MetaTensor) -> Volume:
     Raises:
         InputError: If it has no affine, is not one scan, or its values are plainly no longer HU.
     """
-    if not isinstance(image, MetaTensor):
-        raise InputError("the image has no geometry: load it with LoadCTd, and keep it a MetaTensor")
+    if not isinstance(image, MetaTensor) or _has_lost_geometry(image):
+        raise InputError(
+            "the image has no geometry: make it with LoadCTd or as_tensor, and keep it a MetaTensor "
+            "(a PersistentDataset does so only with track_meta=True and weights_only=False)"
+        )
     if image.ndim not in (3, 4) or image.shape[:-3].numel() != 1:
         raise InputError(f"expected one scan as [1, i, j, k], got the shape {tuple(image.shape)}")
     if image.pending_operations:
         raise InputError("the image has lazy transforms pending: put ApplyPendingd before this one")
     hu = image.as_tensor().detach().cpu().reshape(image.shape[-3:]).float().numpy()
     low, high = hu.min(), hu.max()
-    if low < high and (max(-low, high) <= 20 or (low, high) == (0, 255)):
+    is_as_read = [low, high] == json.loads(image.meta.get(_SOURCES, "{}")).get("range")
+    if low < high and not is_as_read and (max(-low, high) <= NORMALISED_LIMIT or (low, high) == PICTURE_RANGE):
         raise InputError("the image is no longer in HU: measure it before scaling or normalising its intensity")
     now = Volume(hu, _ras(image, image.affine)).axial()
     loaded = as_loaded(image)
@@ -54,6 +60,12 @@ def as_volume(image: MetaTensor) -> Volume:
     sources = [loaded.sources[n] if abs(n - k) <= 0.5 else SourceImage(None) for n, k in zip(nearest, ks, strict=True)]
     source_ks = now.to_voxel(loaded.to_lps(np.outer(loaded.source_ks[nearest], (0, 0, 1))))[:, 2]
     return Volume(now.hu, now.affine, series=loaded.series, sources=sources, source_ks=source_ks)
+
+
+def _has_lost_geometry(image: MetaTensor) -> bool:
+    """MONAI's transforms give a bare tensor the identity as its affine, and go on from there."""
+    is_bare = torch.equal(image.affine.cpu().double(), torch.eye(4, dtype=torch.float64))
+    return MetaKeys.ORIGINAL_AFFINE not in image.meta and (is_bare or bool(image.applied_operations))
 
 
 def as_loaded(image: MetaTensor) -> Volume:

@@ -14,6 +14,7 @@ from dicom_tools import InputError, Volume, files, read_volume, read_volumes
 from dicom_tools.ct_writer import write_ct_series
 from dicom_tools.discovery import find_studies, index_studies
 from dicom_tools.header import read_header
+from dicom_tools.reading import choose
 from tests.dicom_tools.scans import edit, make_volume
 
 VOLUME = make_volume(4)
@@ -79,9 +80,22 @@ def test_the_index_pickles_and_loads_each_study_alone(tmp_path):
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(entry.load())).read().hu, make_volume(seed=n).hu)
 
 
-@pytest.mark.parametrize("index", [0, 1, -1])
-def test_a_file_cut_anywhere_refuses_its_own_series_alone(tmp_path, index):
-    path = write_ct_series(VOLUME, tmp_path)[index]
+@pytest.mark.parametrize("index", [0, -1])
+def test_a_series_whose_end_file_alone_is_cut_is_read_without_it(tmp_path, index):
+    paths = write_ct_series(VOLUME, tmp_path)
+    data = paths[index].read_bytes()
+    for length in range(0, len(data), 61):
+        paths[index].write_bytes(data[:length])
+        volume = read_volume(tmp_path)
+        np.testing.assert_array_equal(volume.hu, np.delete(VOLUME.hu, index, axis=2))
+        assert paths[index].name in volume.notes[0]
+    paths[-1 - index].write_bytes(data[:-9])
+    with pytest.raises(InputError, match="cut short"):
+        read_volume(tmp_path)
+
+
+def test_a_file_cut_anywhere_refuses_its_own_series_alone(tmp_path):
+    path = write_ct_series(VOLUME, tmp_path)[1]
     write_ct_series(VOLUME, tmp_path, series_number=2)
     write_ct_series(VOLUME, tmp_path, series_number=3, patient_id="another")
     data = path.read_bytes()
@@ -127,7 +141,6 @@ def test_a_damaged_spare_copy_and_stray_files_cost_nothing(tmp_path):
         ({"ImageOrientationPatient": [0] * 6}, "ImageOrientationPatient"),
         ({"PixelSpacing": [0, 0]}, "PixelSpacing"),
         ({"RescaleSlope": ...}, "RescaleSlope"),
-        ({"PixelData": ...}, "cut short"),
     ],
 )
 def test_one_bad_header_is_named_with_its_tag(tmp_path, tags, message):
@@ -189,3 +202,16 @@ def test_the_package_imports_lightly():
     early, *modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert early == "False"
     assert not {"torch", "monai", "SimpleITK", "nibabel", "scipy", "highdicom"} & set(modules)
+
+
+def test_an_image_number_that_one_phase_alone_has_chooses_it(tmp_path):
+    for number in (1, 2, 3):
+        paths = write_ct_series(VOLUME, tmp_path, series_number=number)
+        edit(paths, InstanceNumber=lambda index, first=(1, 101, 104)[number - 1]: first + index)
+
+    def chosen(image):
+        return choose(find_studies(tmp_path), None, tmp_path, check=lambda volume: volume.slice_of_image(image))[1]
+
+    assert [chosen(image).label for image in (2, 102, 106)] == ["1", "2", "3"]
+    with pytest.raises(InputError, match="there are 2 CT volumes"):
+        chosen(104)

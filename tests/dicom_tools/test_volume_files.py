@@ -50,6 +50,69 @@ def test_nrrd_units_and_absent_spacing(tmp_path):
         read_volume(path)
 
 
+@pytest.mark.parametrize(
+    ("word", "mm"), [("microns", 0.001), ("µm", 0.001), ("Micrometres", 0.001), ("centimeters", 10), ("meters", 1000)]
+)
+def test_nrrd_units_as_people_spell_them(tmp_path, word, mm):
+    head = "NRRD0004\ntype: short\ndimension: 3\nsizes: 40 30 6\nendian: little\nencoding: raw\nspace: RAS\n"
+    head += f"space directions: ({0.7 / mm},0,0) (0,{0.9 / mm},0) (0,0,{2 / mm})\nspace units:" + f' "{word}"' * 3
+    (path := tmp_path / "a.nrrd").write_bytes(f"{head}\n\n".encode() + HU.T.tobytes())
+    np.testing.assert_allclose(read_volume(path).spacing_mm, [0.7, 0.9, 2])
+
+
+def save_forms(path, sform, qform, qform_code=1):
+    image = nibabel.Nifti1Image(HU, None)
+    image.set_qform(qform, qform_code)
+    image.header.set_sform(sform, 2)
+    path.write_bytes(image.header.binaryblock + bytes(4) + HU.T.tobytes())
+    return path
+
+
+def test_a_form_that_nobody_filled_in_gives_way_to_the_other(tmp_path):
+    path = tmp_path / "a.nii"
+    for forms in ((np.eye(4), OBLIQUE), (OBLIQUE, np.eye(4))):
+        np.testing.assert_allclose(read_volume(save_forms(path, *forms)).affine, OBLIQUE, atol=1e-4)
+    np.testing.assert_allclose(read_volume(save_forms(path, np.eye(4), OBLIQUE, 0)).spacing_mm, [0.7, 0.9, 2], 1e-5)
+    tilted = np.diag([0.7, 0.9, 2, 1])
+    tilted[1, 2] = 0.8
+    np.testing.assert_allclose(read_volume(save_forms(path, tilted, OBLIQUE)).affine, tilted, atol=1e-4)
+
+
+@pytest.mark.parametrize("qform_code", [0, 1])
+@pytest.mark.parametrize("scale", [(1.1, 1.1, 1.1), (1, 1, 2.5)])
+def test_two_real_voxel_sizes_are_refused_until_one_is_supplied(tmp_path, scale, qform_code):
+    path = save_forms(tmp_path / "a.nii", OBLIQUE * [*scale, 1], OBLIQUE, qform_code)
+    with pytest.raises(InputError, match="two voxel sizes .* and 0.7 x 0.9 x 2 mm"):
+        read_volume(path)
+    np.testing.assert_allclose(read_volume(path, spacing_mm=(0.7, 0.9, 2)).affine, OBLIQUE, atol=1e-4)
+
+
+def body(noise):
+    hu = np.full((80, 80, 4), -1000)
+    hu[15:65, 20:60], hu[20:60, 25:55], hu[36:44, 45:53], hu[:6] = -100, 40, 900, -2048
+    return np.where(hu > -2048, hu + np.random.default_rng(0).normal(0, noise, hu.shape), hu).astype(np.int16)
+
+
+@pytest.mark.parametrize("noise", [0, 20])
+@pytest.mark.parametrize("rescale", [(1, -1024), (1, -1000), (1, -8192), (1, 1024), (10, 0)])
+def test_a_scan_in_hu_cannot_be_rescaled_again(tmp_path, rescale, noise):
+    hu = body(noise)
+    for values in (hu, hu[15:65, 20:60]) if rescale[0] == 1 else (hu,):
+        with pytest.raises(InputError, match="not in HU after the supplied rescale"):
+            read_volume(save(tmp_path / "a.nii", values), rescale=rescale)
+    stored = save(tmp_path / "a.nii", (hu - np.float32(rescale[1])) / rescale[0])
+    np.testing.assert_allclose(read_volume(stored, rescale=rescale).hu, hu, atol=0.01)
+
+
+def test_clipped_scans_are_read_but_the_identity_vouches_for_no_stored_values(tmp_path):
+    hu, path = body(20), tmp_path / "a.nii"
+    np.testing.assert_array_equal(read_volume(save(path, hu.clip(-125, 275))).hu, hu.clip(-125, 275))
+    np.testing.assert_array_equal(read_volume(save(path, hu.clip(0, 255)), rescale=(1, 0)).hu, hu.clip(0, 255))
+    for values, rescale in ((hu.clip(-1024) + 1024, (1, 0)), (hu / 1000, (1, 0)), (hu - 1024, None)):
+        with pytest.raises(InputError, match="not in HU"):
+            read_volume(save(path, values), rescale=rescale)
+
+
 def test_nifti_scaling_and_a_lone_fourth_axis(tmp_path):
     image = nibabel.Nifti1Image((HU[..., None] + 1024).astype(np.uint16), OBLIQUE)
     image.header.set_slope_inter(1, -1024)
