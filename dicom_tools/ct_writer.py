@@ -73,9 +73,9 @@ def write_ct_series(
         "BodyPartExamined": "WHOLEBODY",
         "PatientPosition": "HFS",
         "AcquisitionNumber": 1,
-        "ImageOrientationPatient": _decimals(directions.T.ravel()),
-        "PixelSpacing": _decimals(volume.spacing_mm[1::-1]),
-        "SliceThickness": _decimals(volume.spacing_mm[2:])[0],
+        "ImageOrientationPatient": decimals(directions.T.ravel()),
+        "PixelSpacing": decimals(volume.spacing_mm[1::-1]),
+        "SliceThickness": decimals(volume.spacing_mm[2:])[0],
         "Rows": volume.shape[1],
         "Columns": volume.shape[0],
         "SamplesPerPixel": 1,
@@ -99,7 +99,7 @@ def write_ct_series(
     for k, path in enumerate(paths):
         image.SOPInstanceUID = image.file_meta.MediaStorageSOPInstanceUID = _uid(series_uid, k)
         image.InstanceNumber = k + 1
-        image.ImagePositionPatient = _decimals(volume.to_lps((0, 0, k)))
+        image.ImagePositionPatient = decimals(volume.to_lps((0, 0, k)))
         image.add_new("PixelData", "OW", planes[k].tobytes())
         image.save_as(path, enforce_file_format=True)
     return paths
@@ -109,5 +109,6 @@ def _uid(*parts: object) -> UID:
     return generate_uid(entropy_srcs=[repr(parts)])
 
 
-def _decimals(values: np.ndarray) -> list[str]:
+def decimals(values: np.ndarray) -> list[str]:
+    """Return numbers as DICOM's decimal strings."""
     return [format_number_as_ds(round(float(value), 12) + 0.0) for value in values]

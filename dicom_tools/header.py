@@ -37,7 +37,7 @@ _WANTED = """
     TemporalPositionIdentifier SamplesPerPixel PhotometricInterpretation NumberOfFrames Rows Columns PixelSpacing
     BitsAllocated BitsStored HighBit PixelRepresentation PixelPaddingValue RescaleIntercept RescaleSlope RescaleType
     LossyImageCompression SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence FrameType StackID
-    TemporalPositionIndex FrameAcquisitionNumber NominalPercentageOfCardiacPhase
+    TemporalPositionIndex FrameAcquisitionNumber NominalPercentageOfCardiacPhase PatientSex IssuerOfPatientID
 """
 KEYWORDS = {tag_for_keyword(keyword) or 0: keyword for keyword in _WANTED.split()}
 _TAGS: list[Any] = list(KEYWORDS)

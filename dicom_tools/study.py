@@ -90,6 +90,8 @@ def series_of(header: Header) -> Series:
         patient_id=header.text("PatientID"),
         patient_name=header.text("PatientName"),
         patient_birth_date=_iso_date(header.code("PatientBirthDate")),
+        patient_sex=sex if (sex := header.code("PatientSex").upper()) in ("M", "F") else "",
+        patient_issuer=header.text("IssuerOfPatientID"),
     )
 
 

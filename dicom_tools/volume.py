@@ -53,6 +53,8 @@ class Series:
     patient_id: str = field(default="", repr=False)
     patient_name: str = field(default="", repr=False)
     patient_birth_date: str = field(default="", repr=False)
+    patient_sex: str = field(default="", repr=False)
+    patient_issuer: str = field(default="", repr=False)
 
 
 class SliceStore(Protocol):

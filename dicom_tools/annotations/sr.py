@@ -11,6 +11,7 @@ from pydicom import Dataset
 
 from dicom_tools.annotations.document import is_drawn_on, meaning, open_document
 from dicom_tools.annotations.region import WrongVolume
+from dicom_tools.annotations.viewers import tool_and_name
 from dicom_tools.errors import InputError
 from dicom_tools.files import AnyFile
 from dicom_tools.volume import Volume
@@ -183,7 +184,7 @@ def _group(container: Dataset) -> MeasurementGroup:
     graphics = [*filter(None, map(_graphic, children)), *(graphic for number in numbers for graphic in number.graphics)]
     cited = [image for item in items for image in item.get("ReferencedSOPSequence", [])]
     segments = [(str(i.ReferencedSOPInstanceUID), n) for i in cited if (n := _first(i, "ReferencedSegmentNumber"))]
-    names = map(value, (_TRACKING_ID, _TRACKING_UID, _FINDING, _SITE))
+    names = [tool_and_name(value(_TRACKING_ID))[1], *map(value, (_TRACKING_UID, _FINDING, _SITE))]
     return MeasurementGroup(*names, numbers, tuple(graphics), segments[0] if segments else None)  # type: ignore[arg-type, call-arg]
 
 

@@ -37,7 +37,7 @@ class Algorithm:
     @property
     def equipment(self) -> dict[str, Any]:
         """The General Equipment attributes, as highdicom's arguments."""
-        versions = (self.version, self.model_hash[:64])
+        versions = [self.version, self.model_hash[:64] or "no model"]
         return {"manufacturer": MANUFACTURER, "manufacturer_model_name": MANUFACTURER, "software_versions": versions}
 
 
@@ -62,6 +62,12 @@ def study_identity(header: Dataset) -> Dataset:
             value = ""
         setattr(identity, keyword, value)
     return identity
+
+
+def one_value(text: str, limit: int = 64) -> str:
+    """Return a user's text as one short string value: without backslashes or control codes, in `limit` bytes."""
+    plain = "".join(letter if letter.isprintable() else " " for letter in text.replace("\\", "/"))
+    return plain.encode()[:limit].decode(errors="ignore").strip()
 
 
 @contextmanager

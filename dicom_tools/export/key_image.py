@@ -9,8 +9,9 @@ from pydicom import Dataset, FileMetaDataset
 from pydicom.encaps import encapsulate
 from pydicom.uid import JPEGBaseline8Bit, SecondaryCaptureImageStorage
 
+from dicom_tools.export.group import Group
 from dicom_tools.export.identity import study_identity, without_warnings
-from dicom_tools.export.report import SERIES_NUMBER, Group
+from dicom_tools.export.report import SERIES_NUMBER
 from dicom_tools.uids import stable_uid
 
 _FROM_REPORT = "Manufacturer ManufacturerModelName SoftwareVersions ContentDate ContentTime"
@@ -26,7 +27,7 @@ def key_image(jpeg: bytes, group: Group, report: Dataset, *, number: int) -> Dat
     image.SOPInstanceUID = stable_uid("key image", report.SOPInstanceUID, number)
     image.SeriesInstanceUID = stable_uid("key images", report.SOPInstanceUID)
     image.SeriesNumber, image.InstanceNumber = SERIES_NUMBER + 1, number
-    image.SeriesDescription = "Key images, unverified (research use)"
+    image.SeriesDescription = f"Key images, {report.VerificationFlag.lower()} (research use)"
     image.Modality, image.ConversionType, image.ImageType = "OT", "WSD", ["DERIVED", "SECONDARY"]
     image.Laterality = image.PatientOrientation = ""
     for keyword in _FROM_REPORT.split():

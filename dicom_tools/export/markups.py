@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from dicom_tools.export.report import Group
+from dicom_tools.export.group import Group
 
 # Slicer recognises the format by this name. It is never fetched.
 _SCHEMA = (

@@ -96,7 +96,7 @@ class MeasuringInferer(Inferer):
             raise InputError("the image does not exist")
         exact = any(request.has_point or request.question for _, request in scan.requests)
         with warnings.catch_warnings(action="ignore"):  # pydicom's quote the values of tags.
-            scans = Scans.read(scan.image, series=scan.series, exact=exact)
+            scans = Scans.read(scan.image, series=scan.series, exact=exact, requests=[r for _, r in scan.requests])
             loaded = scans.default
         if self.preprocessing:
             scans = scans.showing(as_volume(self.preprocessing({"image": as_tensor(loaded)})["image"]))

@@ -47,18 +47,27 @@ class Scans:
             raise InputError(study.problem)
 
     @classmethod
-    def read(cls, path: Path, *, series: str | None = None, exact: bool = False, **supplied: Any) -> Scans:
+    def read(
+        cls,
+        path: Path,
+        *,
+        series: str | None = None,
+        exact: bool = False,
+        requests: Sequence[Request] = (),
+        **supplied: Any,
+    ) -> Scans:
         """Open the one study at a path.
 
         Args:
             exact: Leave a choice among several volumes to the user, where otherwise the study's default is taken.
+            requests: If one volume alone has the images that these name, it is meant.
             supplied: `rescale` and `spacing_mm`, as `read_volume` takes them.
         """
         studies = find_studies(path)
         with_ct = [study for study in studies if study.default]
         if len(with_ct) == 1 and not (exact or series or supplied):
             return cls(with_ct[0])
-        study, candidate = choose(studies, series, path)
+        study, candidate = choose(studies, series, path, check=lambda volume: _check_images(volume, requests))
         return cls(study, (candidate, read_volume(study.path, **supplied) if supplied else candidate.read()))
 
     def showing(self, volume: Volume) -> Scans:
@@ -157,6 +166,16 @@ class Scans:
             inside = [c for c in self.study.candidates if Path(str(c.files[0])).is_relative_to(request.folder)]
             candidates = [c for c in self._usable if c in inside] or inside or candidates
         return [self._open(candidate) for candidate in candidates]
+
+
+def _check_images(volume: Volume, requests: Sequence[Request]) -> None:
+    for request in requests:
+        if request.image is not None:
+            volume.slice_of_image(request.image)
+        if request.question:
+            from medvlm_num.tasks.measuring.questions import named_slice
+
+            named_slice(volume, request.question)
 
 
 def _same_frame(volumes: Sequence[Volume]) -> Iterable[Volume]:

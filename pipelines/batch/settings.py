@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import tomllib
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -21,6 +22,8 @@ class Settings(BaseModel):
         questions: Asked, in place of the survey, of a study that has no other work. With [], it is skipped.
         follow_up: Find the lesions of a patient's earlier studies again.
         key_images: Write a Secondary Capture of each finding beside the SR.
+        survey_outlines: Write the outlines of a survey's structures too, and not only those of what was asked about.
+        marks_measured_by: Whose size counts where a person's SR, SEG or RTSTRUCT marks a lesion.
         study_timeout_s: A study that takes longer fails, and its worker is replaced.
         pacs_timeout_s: How long the PACS may stay silent.
     """
@@ -30,6 +33,8 @@ class Settings(BaseModel):
     questions: list[str] | None = None
     follow_up: bool = True
     key_images: bool = True
+    survey_outlines: bool = False
+    marks_measured_by: Literal["person", "model"] = "person"
     study_timeout_s: float = Field(default=600.0, gt=0, le=86_400)
     pacs_timeout_s: float = Field(default=30.0, gt=0, le=3_600)
 

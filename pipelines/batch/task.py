@@ -147,4 +147,6 @@ def _measure(task: Task) -> Outcome:
         return Outcome(replace(run, status="failed", reason=str(error)), job.observations)
     if any(name.startswith("dicom/") for name in files[1]):
         used.append("key_images")
+    if any(observation.source == "survey" for observation in job.observations):
+        used.append("survey_outlines")
     return Outcome(replace(run, settings_used=tuple(used)), job.observations, files)

@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
     requests = _requests(args)
     with warnings.catch_warnings(action="ignore"):  # pydicom's quote the values of tags.
         exact = any(request.has_point or request.question for request in requests)
-        scans = Scans.read(args.path, series=args.series, exact=exact, **_supplied(args))
+        scans = Scans.read(args.path, series=args.series, exact=exact, requests=requests, **_supplied(args))
     for request in requests:
         scans.target(request)
     report = args.report and report_text(args.report, scans.study)

@@ -1,11 +1,10 @@
-"""A study's pictures, DICOM objects and markups, made in memory so that a worker need not see the result folder."""
+"""A study's pictures, DICOM objects, masks and markups, made in memory so that a worker needs no result folder."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dicom_tools import Volume
-from dicom_tools.export import Algorithm, Group, can_reference, encode, key_image, measurement_report, slicer_markups
+from dicom_tools import Volume, export
 from medvlm_num.study import Scans
 from medvlm_num.study.job import UNUSABLE
 from pipelines.outputs.overview import draw_overview
@@ -31,20 +30,36 @@ def make_files(result: StudyResult, scans: Scans, *, key_images: bool = True) ->
     # Free text has no kind.
     counted = [(e, v) for e, v in shown if e.measurements and e.finding.kind and e.finding.status != "declined"]
     if counted:
-        contents[f"markups/{key}/calipers.mrk.json"] = slicer_markups([_group(*pair) for pair in counted])
-    if counted := [(entry, volume) for entry, volume in counted if can_reference(volume)]:
+        contents[f"markups/{key}/calipers.mrk.json"] = export.slicer_markups([_group(*pair) for pair in counted])
+    # A survey's outlines cover most slices, and writing them takes several times as long as measuring them.
+    is_wanted = result.settings.get("survey_outlines")
+    outlined = [_group(e, v) for e, v in counted if is_wanted or e.reading.by_hand or e.reading.source != "survey"]
+    layers = export.layers(outlined)
+    for number, layer in enumerate((layer for layer in layers if not layer.volume.series), 1):
+        stem = f"masks/{key}/labels{'' if number == 1 else f'_{number}'}"
+        contents[f"{stem}.nii.gz"], contents[f"{stem}.json"] = export.label_map(layer)
+    if counted := [(entry, volume) for entry, volume in counted if export.can_reference(volume)]:
         hashes = dict.fromkeys(entry.reading.model_hash for entry, _ in counted if entry.reading.model_hash)
-        report = measurement_report([_group(*pair) for pair in counted], Algorithm(VERSION, " ".join(hashes)))
-        contents[f"dicom/{key}/SR.{report.SOPInstanceUID}.dcm"] = encode(report)
+        algorithm, signed = export.Algorithm(VERSION, " ".join(hashes)), result.signature
+        on_dicom = (layer for layer in layers if export.can_reference(layer.volume))
+        segmentations = [export.segmentation(layer, algorithm, number=n) for n, layer in enumerate(on_dicom, 1)]
+        report = export.measurement_report(
+            [_group(*pair) for pair in counted],
+            algorithm,
+            segmentations=segmentations,
+            signature=export.Signature(signed.author, signed.time) if signed else None,
+        )
+        objects = [*(("SEG", seg) for seg in segmentations), ("SR", report)]  # A PACS gets what is cited first.
         drawn = {pictures[e.look].file: _group(e, v) for e, v in counted if key_images and e.look in pictures}
         for number, (name, group) in enumerate(drawn.items(), 1):
-            image = key_image(contents[name], group, report, number=number)
-            contents[f"dicom/{key}/SC.{image.SOPInstanceUID}.dcm"] = encode(image)
+            objects.append(("SC", export.key_image(contents[name], group, report, number=number)))
+        contents |= {f"dicom/{key}/{kind}.{made.SOPInstanceUID}.dcm": export.encode(made) for kind, made in objects}
     return Files(result.look, tuple(contents), pictures, key_images), contents
 
 
-def _group(entry: Entry, volume: Volume) -> Group:
-    return Group(volume, entry.finding, entry.measurements)
+def _group(entry: Entry, volume: Volume) -> export.Group:
+    reading = entry.reading
+    return export.Group(volume, entry.finding, entry.measurements, None if reading.maker == "model" else reading.author)
 
 
 def _pictures(shown: Shown, folder: str) -> tuple[dict[str, Picture], dict[str, bytes]]:

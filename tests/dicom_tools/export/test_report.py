@@ -10,12 +10,23 @@ import pytest
 from PIL import Image
 from pydicom import dcmread
 
-from dicom_tools import Volume, read_volume
+from dicom_tools import Measurement, Volume, read_volume
+from dicom_tools.annotations.viewers import OHIF_TOOLS
 from dicom_tools.ct_writer import write_ct_series
-from dicom_tools.export import Algorithm, Group, can_reference, encode, key_image, measurement_report, slicer_markups
+from dicom_tools.export import (
+    Algorithm,
+    Group,
+    Signature,
+    can_reference,
+    encode,
+    key_image,
+    measurement_report,
+    slicer_markups,
+)
 from tests.pipelines.stand_in import BALL_LPS, StandIn, ball_volume
 
 ALGORITHM = Algorithm("1.0", "a" * 64)
+SIGNATURE = Signature("Dr. Åse\\Ærø = " + "肺" * 60, "2025-03-01T09:30:00+00:00")
 
 
 def group_of(folder):
@@ -48,14 +59,17 @@ def test_a_viewer_finds_the_same_lengths_in_the_same_places(folder):
     assert (report.StudyInstanceUID, report.PatientName) == (source.StudyInstanceUID, "Ærø^Åse")
     assert (report.VerificationFlag, report.SoftwareVersions) == ("UNVERIFIED", ["1.0", "a" * 64])
     (read,) = report.content.get_image_measurement_groups()
-    assert (read.tracking_identifier, read.tracking_uid) == ("Läsion 肺", "2.25.7")
-    assert read[0].ContentSequence[-1].TextValue == "Needs review: faint"
-    numbers = read.get_measurements()
+    assert (read.tracking_identifier, read.tracking_uid) == (f"{OHIF_TOOLS}:Bidirectional:Läsion 肺", "2.25.7")
+    *_, label, doubt, intervals = read[0].ContentSequence
+    assert (label.TextValue, doubt.TextValue) == ("Läsion 肺 (needs review)", "Needs review: faint")
+    assert [item.value for item in intervals.ContentSequence[0].ContentSequence] == pytest.approx([1.5, 1])
+    *numbers, for_slicer = read.get_measurements()
+    assert for_slicer[0].ConceptNameCodeSequence[0].CodeValue == "G-D7FE" or not group.source
+    numbers += [] if group.source else [for_slicer]
     assert [number.name.value for number in numbers] == ["103339001", "103340004", "42798000"]
     assert [number.value for number in numbers] == [m.value for m in group.measurements]
     for number, axis in zip(numbers[:2], group.measurements, strict=False):
-        above, below, line = number[0].ContentSequence
-        assert (above.value, below.value) == pytest.approx((1.5, 1))
+        (line,) = number[0].ContentSequence
         ends = line.value
         if line.ValueType == "SCOORD":
             image = images[line.ContentSequence[0].referenced_sop_instance_uid]
@@ -67,11 +81,35 @@ def test_dciodvfy_finds_no_error(folder, need):
     need(shutil.which("dciodvfy"), "dicom3tools is not installed")
     group = group_of(folder)
     report = measurement_report([group], ALGORITHM)
-    for dataset in (report, key_image(jpeg(), group, report, number=1)):
+    signed = measurement_report([replace(group, drawn_by="")], ALGORITHM, signature=SIGNATURE)
+    for dataset in (report, signed, key_image(jpeg(), group, report, number=1)):
         (folder / "ours.dcm").write_bytes(encode(dataset))
         said = subprocess.run(["dciodvfy", folder / "ours.dcm"], capture_output=True).stderr.decode(errors="replace")
         assert ("Comprehensive3DSR" in said or "SCImage" in said) and "Error" not in said, said
     assert np.abs(dcmread(folder / "ours.dcm").pixel_array[8, 8] - (255, 255, 0)).max() < 4
+
+
+def test_a_signed_report_is_verified_and_a_persons_calipers_name_no_algorithm(tmp_path):
+    write_ct_series(ball_volume(), tmp_path)
+    group = replace(group_of(tmp_path), drawn_by="Doe^Jane")
+    signed, unsigned = (measurement_report([group], ALGORITHM, signature=s) for s in (SIGNATURE, None))
+    assert (signed.VerificationFlag, signed.PreliminaryFlag) == ("VERIFIED", "FINAL")
+    (observer,) = dcmread(io.BytesIO(encode(signed))).VerifyingObserverSequence
+    assert str(observer.VerifyingObserverName).startswith("Dr. Åse/Ærø")
+    assert observer.VerificationDateTime == "20250301093000+0000" and signed.SOPInstanceUID != unsigned.SOPInstanceUID
+    assert "Doe^Jane" in str(signed) and "Algorithm Name" not in str(signed)
+
+
+def test_a_length_that_crosses_slices_keeps_its_length_in_a_group_of_its_own(tmp_path):
+    write_ct_series(ball_volume(), tmp_path)
+    group, ends = group_of(tmp_path), ((0, 0, 6), (3, 0, 10))
+    across = Measurement("length", 5, 4, 6, "mm", ends)
+    report = measurement_report([replace(group, measurements=(*group.measurements, across))], ALGORITHM)
+    first, second = hd.sr.srread(io.BytesIO(encode(report))).content.get_image_measurement_groups()
+    (number,) = second.get_measurements()
+    assert first.tracking_uid != second.tracking_uid and number[0].ContentSequence[0].value == pytest.approx(
+        np.array(ends)
+    )
 
 
 def test_uids_follow_the_content(tmp_path):

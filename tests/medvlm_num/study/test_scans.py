@@ -4,6 +4,7 @@ from dicom_tools import InputError, Volume
 from dicom_tools.ct_writer import write_ct_series
 from dicom_tools.discovery import find_studies
 from medvlm_num.study import Request, Scans
+from tests.dicom_tools.scans import edit
 from tests.pipelines.stand_in import BALL_LPS, ball_volume
 
 
@@ -35,3 +36,11 @@ def test_an_image_number_needs_its_series_where_several_have_it(scans):
         scans.target(Request(image=4, pixel=(35, 26)))
     with pytest.raises(InputError, match="series 9 names no"):
         scans.target(Request(lps=BALL_LPS, series="9"))
+
+
+def test_an_image_that_one_phase_alone_has_chooses_that_phase(tmp_path):
+    for number in (1, 2, 3):
+        paths = write_ct_series(ball_volume(), tmp_path, series_number=number)
+        edit(paths, InstanceNumber=lambda index, first=100 * number: first + index)
+    for request in (Request(image=206, pixel=(3, 3)), Request(question="How wide is the body on image 206?")):
+        assert Scans.read(tmp_path, exact=True, requests=[request]).default.series.number == 2
