@@ -23,7 +23,7 @@ def why_not_hu(hu: np.ndarray, spacing_mm: ArrayLike, rescale: tuple[float, ...]
 
     Args:
         rescale: The slope and intercept that were supplied, and have been applied. The identity vouches for a scan
-            that was clipped to a window above 0 HU, which cannot otherwise be told from a picture.
+            that was clipped to a window above 0 HU, which cannot otherwise be told from a picture or a mask.
     """
     sample = hu[tuple(slice(None, None, max(1, size // SAMPLES_PER_AXIS)) for size in hu.shape)]
     low, high, vouched = float(sample.min()), float(sample.max()), rescale == (1, 0)
@@ -32,7 +32,7 @@ def why_not_hu(hu: np.ndarray, spacing_mm: ArrayLike, rescale: tuple[float, ...]
         return f"{values}: the file was in HU already"
     if low == high:
         return ""
-    if max(-low, high) <= NORMALISED_LIMIT and (low >= 0 or (sample % 1).any()):
+    if max(-low, high) <= NORMALISED_LIMIT and ((low >= 0 and not vouched) or (sample % 1).any()):
         return f"{values}, like a mask or a normalised image"
     if (low, high) == PICTURE_RANGE and not rescale:
         return f"{values}, like a windowed picture"

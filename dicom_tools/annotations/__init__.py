@@ -1,11 +1,13 @@
 """What others have drawn and written: SEG and RTSTRUCT onto a volume, and text and measurements from SR."""
 
-from dicom_tools.annotations.region import Region, WrongVolume
-from dicom_tools.annotations.rtstruct import read_rtstruct
-from dicom_tools.annotations.seg import read_seg
+from dicom_tools.annotations.region import Drawing, EmptyRegion, Region, WrongVolume
+from dicom_tools.annotations.rtstruct import read_rtstruct, rtstruct_drawings
+from dicom_tools.annotations.seg import read_seg, seg_drawings
 from dicom_tools.annotations.sr import Graphic, MeasurementGroup, SrMeasurement, read_sr_groups, read_sr_text
 
 __all__ = [
+    "Drawing",
+    "EmptyRegion",
     "Graphic",
     "MeasurementGroup",
     "Region",
@@ -15,4 +17,6 @@ __all__ = [
     "read_seg",
     "read_sr_groups",
     "read_sr_text",
+    "rtstruct_drawings",
+    "seg_drawings",
 ]

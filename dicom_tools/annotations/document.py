@@ -22,8 +22,16 @@ def open_document(file: AnyFile, kind: str) -> Iterator[Dataset]:
     if found and found != kind:
         raise InputError(f"{file.name} is not {kind} but {found[:32]}")
     dataset = read_dataset(file)
-    try:
+    with blaming(file, kind):
         yield dataset
+
+
+@contextmanager
+def blaming(file: AnyFile, kind: str) -> Iterator[None]:
+    """Turn whatever goes wrong in the block into an InputError that names the file."""
+    file = as_file(file)
+    try:
+        yield
     except InputError as error:
         raise type(error)(f"{file.name} {error}") from None
     except Exception:  # pydicom parses on first use, and its messages can quote the file's text.
@@ -33,6 +41,12 @@ def open_document(file: AnyFile, kind: str) -> Iterator[Dataset]:
 def meaning(item: Dataset, keyword: str) -> str:
     """Return the meaning of the code in a code sequence, or "" if there is none."""
     return str(item[keyword][0].get("CodeMeaning") or "") if item.get(keyword) else ""
+
+
+def cited_images(items: Iterable[Dataset]) -> frozenset[str]:
+    """Return the SOP instance UIDs that sequence items cite, at any depth."""
+    elements = (element for item in items for element in item.iterall())
+    return frozenset(str(element.value) for element in elements if element.keyword == "ReferencedSOPInstanceUID")
 
 
 def is_drawn_on(volume: Volume, image_uids: Iterable[str], frame_of_reference_uid: str) -> bool:

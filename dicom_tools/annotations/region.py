@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
@@ -13,9 +13,70 @@ from dicom_tools.errors import InputError
 from dicom_tools.grid import MAX_STEP_MM
 from dicom_tools.volume import Volume
 
+Voxels = tuple[np.ndarray, tuple[int, ...], bool]
+
 
 class WrongVolume(InputError):
     """A sound annotation that was made on another scan."""
+
+
+class OutsideVolume(WrongVolume):
+    """A region that shares the volume's coordinates, and none of its voxels."""
+
+
+class EmptyRegion(InputError):
+    """A region that has a name and nothing else."""
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """A segment of a SEG, or a region of an RTSTRUCT, before it is laid on a volume. See `Region` for its names.
+
+    Attributes:
+        voxels: Gives a Region's crop, corner and `clipped` on a volume; None if they all lie outside it.
+        images: The SOP instance UIDs of the images that it cites.
+        is_automatic: Whether its file says that a program made it unaided.
+        contours: Gives its closed contours, each [points, 3] in LPS.
+    """
+
+    voxels: Callable[[Volume], Voxels | None] = field(repr=False)
+    images: frozenset[str] = field(repr=False)
+    number: int
+    label: str = ""
+    kind: str = ""
+    category: str = ""
+    tracking_id: str = ""
+    tracking_uid: str = ""
+    is_automatic: bool = False
+    contours: Callable[[], Sequence[np.ndarray]] = field(default=tuple, repr=False)
+
+    def on(self, volume: Volume) -> Region:
+        """Lay it on a volume.
+
+        Raises:
+            EmptyRegion: Nothing was drawn.
+            WrongVolume: It was made on another scan, or lies outside this one.
+            InputError: It is damaged.
+        """
+        if not (voxels := self.voxels(volume)):
+            raise OutsideVolume("it holds no voxel of this scan")
+        names = self.label, self.kind, self.category, self.tracking_id, self.tracking_uid
+        return Region(volume, *voxels, self.number, *names, self.contours())
+
+
+def regions_on(drawings: Iterable[Drawing], volume: Volume) -> list[Region]:
+    """Return those that reach into a volume. Raises WrongVolume if none does and one was made on another scan."""
+    regions, errors = [], []
+    for drawing in drawings:
+        try:
+            regions.append(drawing.on(volume))
+        except (EmptyRegion, OutsideVolume):
+            pass
+        except WrongVolume as error:  # One file may cover several scans.
+            errors.append(error)
+    if errors and not regions:
+        raise errors[0]
+    return regions
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +90,7 @@ class Region:
         crop: The mask inside that box, [i, j, k].
         corner: The volume's voxel at `crop[0, 0, 0]`.
         clipped: Whether part of it lies outside the volume.
+        contours_lps: The closed contours from which it was filled, if it was drawn as such.
     """
 
     volume: Volume = field(repr=False)
@@ -41,6 +103,7 @@ class Region:
     category: str = ""
     tracking_id: str = ""
     tracking_uid: str = ""
+    contours_lps: Sequence[np.ndarray] = field(default=(), repr=False)
 
     @property
     def mask(self) -> np.ndarray:
@@ -103,7 +166,7 @@ def slab_mm(planes: list[Plane], volume: Volume, *, own_images: bool, stated_mm:
     return min([*gaps, *([stated_mm] if stated_mm else [])], default=step) * 1.02
 
 
-def place(planes: Iterable[Plane], volume: Volume, slab: float) -> tuple[np.ndarray, tuple[int, ...], bool] | None:
+def place(planes: Iterable[Plane], volume: Volume, slab: float) -> Voxels | None:
     """Mark the voxels whose centres lie in the planes' slabs, as a Region's crop, corner and `clipped`."""
     pieces, clipped, size = [], False, np.array(volume.shape)
     for plane in planes:

@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from pydicom import Dataset
 
-from dicom_tools.annotations.document import is_drawn_on, open_document
-from dicom_tools.annotations.region import Plane, Region, WrongVolume, place, slab_mm
+from dicom_tools.annotations.document import blaming, cited_images, is_drawn_on, open_document
+from dicom_tools.annotations.region import (
+    Drawing,
+    EmptyRegion,
+    Plane,
+    Region,
+    Voxels,
+    WrongVolume,
+    place,
+    regions_on,
+    slab_mm,
+)
 from dicom_tools.errors import InputError
 from dicom_tools.files import AnyFile
-from dicom_tools.volume import Volume
+from dicom_tools.images import MAX_SIDE
+from dicom_tools.volume import RAS_TO_LPS, Volume
+
+FLAT_SLICES = 0.5  # How far a contour may stray from its plane.
+SAME_PLANE_SLICES = 0.05
+_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")
+_OPEN = ("OPEN_PLANAR", "OPEN_NONPLANAR")
 
 
 def read_rtstruct(file: AnyFile, volume: Volume) -> list[Region]:
@@ -21,29 +38,64 @@ def read_rtstruct(file: AnyFile, volume: Volume) -> list[Region]:
     inside another is a hole. A point marks one voxel; open contours are left out.
 
     Raises:
-        WrongVolume: It was made on another scan, or in another plane.
+        WrongVolume: It was made on another scan.
         InputError: It is damaged.
     """
+    return regions_on(rtstruct_drawings(file), volume)
+
+
+def rtstruct_drawings(file: AnyFile) -> list[Drawing]:
+    """Return every region that an RTSTRUCT names. Raises InputError if it is damaged."""
     with open_document(file, "RTSTRUCT") as structures:
-        contours = {roi.ReferencedROINumber: roi.get("ContourSequence", []) for roi in structures.ROIContourSequence}
+        contours: dict[int, list[Dataset]] = {}
+        for roi in structures.ROIContourSequence:
+            contours.setdefault(roi.ReferencedROINumber, []).extend(roi.get("ContourSequence", []))
         observed = structures.get("RTROIObservationsSequence", [])
         kinds = {roi.ReferencedROINumber: roi.get("RTROIInterpretedType") for roi in observed}
-        regions, errors = [], []
+        of_the_set = cited_images(structures.get("ReferencedFrameOfReferenceSequence", []))
+        drawings = []
         for roi in structures.StructureSetROISequence:
             drawn = contours.get(roi.ROINumber, [])
-            cited = [image.ReferencedSOPInstanceUID for c in drawn for image in c.get("ContourImageSequence", [])]
-            try:
-                own_images = is_drawn_on(volume, cited, roi.get("ReferencedFrameOfReferenceUID", ""))
-                planes = _planes(drawn, volume)
-            except WrongVolume as error:  # One structure set may cover several scans.
-                errors.append(error)
-                continue
-            if placed := place(planes, volume, slab_mm(planes, volume, own_images=own_images)):
-                label, kind = str(roi.get("ROIName") or ""), str(kinds.get(roi.ROINumber) or "")
-                regions.append(Region(volume, *placed, number=int(roi.ROINumber), label=label, kind=kind))
-        if errors and not regions:
-            raise errors[0]
-        return regions
+            cited = cited_images(image for contour in drawn for image in contour.get("ContourImageSequence", []))
+            drawings.append(
+                Drawing(
+                    partial(_voxels, file, drawn, cited or of_the_set, roi.get("ReferencedFrameOfReferenceUID", "")),
+                    cited or of_the_set,
+                    int(roi.ROINumber),
+                    label=str(roi.get("ROIName") or ""),
+                    kind=str(kinds.get(roi.ROINumber) or ""),
+                    is_automatic=roi.get("ROIGenerationAlgorithm") == "AUTOMATIC",
+                    contours=partial(_closed, drawn),
+                )
+            )
+        return drawings
+
+
+def _voxels(
+    file: AnyFile, contours: list[Dataset], cited: frozenset[str], frame_uid: str, volume: Volume
+) -> Voxels | None:
+    if not contours:
+        raise EmptyRegion("it has no contours")
+    with blaming(file, "RTSTRUCT"):
+        own_images = is_drawn_on(volume, cited, frame_uid)
+        kinds, planes = [str(contour.ContourGeometricType) for contour in contours], []
+        if any(kind not in ("POINT", *_CLOSED, *_OPEN) for kind in kinds):
+            raise InputError("has a contour of a type that the standard does not know")
+        for point in (_points_lps(contour)[0] for contour in contours if contour.ContourGeometricType == "POINT"):
+            voxel = np.rint(volume.to_voxel(point))
+            if 0 <= voxel[2] < volume.shape[2]:
+                voxel[2] = volume.source_ks[int(voxel[2])]
+            planes.append(Plane(np.ones((1, 1), bool), volume.to_lps(voxel), volume.affine_lps[:3, :2].T))
+        if not ((outlines := _closed(contours)) or planes):
+            raise WrongVolume("has only open contours for it, which enclose nothing")
+        planes = [*filled_planes(outlines, volume), *planes]
+        return place(planes, volume, slab_mm(planes, volume, own_images=own_images))
+
+
+def _closed(contours: list[Dataset]) -> list[np.ndarray]:
+    """Return the contours that enclose something. One that is called open does if it ends where it began."""
+    drawn = ((contour.ContourGeometricType, _points_lps(contour)) for contour in contours)
+    return [p for kind, p in drawn if len(p) > 2 and (kind in _CLOSED or (kind in _OPEN and (p[0] == p[-1]).all()))]
 
 
 def _points_lps(contour: Dataset) -> np.ndarray:
@@ -55,27 +107,36 @@ def _points_lps(contour: Dataset) -> np.ndarray:
     return points
 
 
-def _planes(contours: list[Dataset], volume: Volume) -> list[Plane]:
-    axes = volume.affine_lps[:3, :2].T
-    planes = []
-    outlines: list[np.ndarray] = []
-    for contour in contours:
-        if contour.ContourGeometricType == "POINT":
-            voxel = np.rint(volume.to_voxel(_points_lps(contour)[0]))
-            if 0 <= voxel[2] < volume.shape[2]:
-                voxel[2] = volume.source_ks[int(voxel[2])]
-            planes.append(Plane(np.ones((1, 1), bool), volume.to_lps(voxel), axes))
-        elif contour.ContourGeometricType.startswith("CLOSED"):
-            outlines.append(volume.to_voxel(_points_lps(contour)))
-            if np.ptp(outlines[-1][:, 2]) > 0.5:
-                raise WrongVolume("has contours that do not lie in the planes of this volume's slices")
-    outlines.sort(key=lambda outline: outline[:, 2].mean())
-    ks = np.array([outline[:, 2].mean() for outline in outlines])
-    for level in np.split(np.arange(len(ks)), np.flatnonzero(np.diff(ks) > 0.05) + 1) if outlines else []:
-        mask, corner = fill_polygons([outlines[n][:, :2] for n in level], volume.shape[:2])
+def filled_planes(outlines_lps: list[np.ndarray], volume: Volume) -> list[Plane]:
+    """Fill closed contours: on the volume's pixels if they lie along its slices, and otherwise in their own planes."""
+    grid = volume if _lie_along(outlines_lps, volume) else _grid_along(outlines_lps, volume)
+    if not _lie_along(outlines_lps, grid):
+        raise WrongVolume("has contours for it that do not lie in parallel planes")
+    outlines = sorted(map(grid.to_voxel, outlines_lps), key=lambda outline: outline[:, 2].mean())
+    ks, planes = np.array([outline[:, 2].mean() for outline in outlines]), []
+    for level in np.split(np.arange(len(ks)), np.flatnonzero(np.diff(ks) > SAME_PLANE_SLICES) + 1) if outlines else []:
+        mask, corner = fill_polygons([outlines[n][:, :2] for n in level], grid.shape[:2])
         if mask.any():
-            planes.append(Plane(mask, volume.to_lps([*corner, ks[level].mean()]), axes).cropped())
+            planes.append(Plane(mask, grid.to_lps([*corner, ks[level].mean()]), grid.affine_lps[:3, :2].T).cropped())
     return planes
+
+
+def _lie_along(outlines_lps: list[np.ndarray], grid: Volume) -> bool:
+    return all(np.ptp(grid.to_voxel(outline)[:, 2]) <= FLAT_SLICES for outline in outlines_lps)
+
+
+def _grid_along(outlines_lps: list[np.ndarray], volume: Volume) -> Volume:
+    """Return an empty grid in the plane of the widest contour, which covers them all."""
+    widest = max(outlines_lps, key=lambda outline: np.ptp(outline, axis=0).sum())
+    directions = np.linalg.eigh(np.cov(widest.T))[1][:, ::-1]
+    steps_mm = np.array([1, 1, 2]) * volume.spacing_mm.min() / 2
+    places = np.concatenate(outlines_lps) @ directions
+    shape = np.ceil(np.ptp(places, axis=0) / steps_mm).astype(int) + 1
+    if shape.max() > MAX_SIDE:
+        raise InputError("has contours far larger than the scan")
+    affine_lps = np.eye(4)
+    affine_lps[:3] = np.column_stack([directions * steps_mm, directions @ places.min(axis=0)])
+    return Volume(np.broadcast_to(False, shape), RAS_TO_LPS @ affine_lps)
 
 
 def fill_polygons(polygons: list[np.ndarray], size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

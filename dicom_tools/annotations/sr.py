@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from pydicom import Dataset
 
 from dicom_tools.annotations.document import is_drawn_on, meaning, open_document
 from dicom_tools.annotations.region import WrongVolume
-from dicom_tools.annotations.viewers import tool_and_name
+from dicom_tools.annotations.viewers import NEEDS_REVIEW, tool_and_name
 from dicom_tools.errors import InputError
 from dicom_tools.files import AnyFile
 from dicom_tools.volume import Volume
@@ -20,7 +20,9 @@ MAX_DEPTH = 64
 
 _GROUP, _LIBRARY = "125007", "111028"
 _TRACKING_ID, _TRACKING_UID, _FINDING = {"112039"}, {"112040"}, {"121071"}
-_SITE = {"363698007", "G-C0E3"}
+_SITE, _CATEGORY, _COMMENT = {"363698007", "G-C0E3"}, {"276214006", "R-427CE"}, {"121106"}
+_PERSON, _DEVICE, _ALGORITHM = {"121008"}, {"121012"}, {"111001"}
+_LABEL_POSITION, _PURPOSE = "TextPosition", {"130400"}
 # Older viewers use the retired SNOMED RT codes.
 _NAMES = {
     **dict.fromkeys(["103339001", "G-A185", "131187009", "G-A193"], "long axis"),
@@ -106,6 +108,11 @@ class MeasurementGroup:
     Attributes:
         graphics: Its regions, then its measurements' graphics.
         segment: The SOP instance UID and segment number of the SEG that outlines it.
+        tool: The viewer's tool, such as "Bidirectional" or "ArrowAnnotate". It is taken out of `tracking_id`.
+        label: What the reader typed for it in that viewer.
+        is_coded: Whether `finding` is a standard's code, and not free text.
+        is_outline: Whether its own graphics are said to outline it, and not just to bound or point at it.
+        author: The person who measured it, "" if unnamed, or None if a program did.
     """
 
     tracking_id: str = ""
@@ -115,11 +122,19 @@ class MeasurementGroup:
     measurements: tuple[SrMeasurement, ...] = ()
     graphics: tuple[Graphic, ...] = ()
     segment: tuple[str, int] | None = None
+    tool: str = ""
+    label: str = ""
+    category: str = ""
+    is_coded: bool = False
+    is_outline: bool = False
+    author: str | None = field(default="", repr=False)
 
     def point_lps(self, volume: Volume) -> np.ndarray | None:
-        """Return the middle of its graphics, or None if it has none. Raises WrongVolume if they lie on another scan."""
+        """Return an arrow's tip or the middle of its graphics, if it has any. Raises WrongVolume on another scan."""
         if not self.graphics:
             return None
+        if self.tool == "ArrowAnnotate":
+            return self.graphics[0].points_lps(volume)[0]
         centres = np.array([graphic.centre_lps(volume) for graphic in self.graphics])
         return centres[np.linalg.norm(centres - centres.mean(axis=0), axis=1).round(6).argmin()]
 
@@ -149,12 +164,12 @@ def read_sr_text(file: AnyFile) -> str:
 def read_sr_groups(file: AnyFile) -> list[MeasurementGroup]:
     """Return an SR's measurement groups (TID 1500). A number outside any group forms a group of its own."""
     with open_document(file, "SR") as report:
-        groups = []
+        groups, author = [], _author(report.get("ContentSequence") or [], "")
         for item in _walk(report, stop_at=_GROUP):
             if _code(item) == _GROUP:
-                groups.append(_group(item))
+                groups.append(_group(item, author))
             elif number := _measurement(item):
-                groups.append(MeasurementGroup(measurements=(number,), graphics=number.graphics))
+                groups.append(MeasurementGroup(measurements=(number,), graphics=number.graphics, author=author))
         return groups
 
 
@@ -172,7 +187,17 @@ def _walk(parent: Dataset, stop_at: str | None = None, depth: int = 0) -> Iterat
                 yield from _walk(item, stop_at, depth + 1)
 
 
-def _group(container: Dataset) -> MeasurementGroup:
+def _author(items: Sequence[Dataset], otherwise: str | None) -> str | None:
+    """Return the person that observation context names, or None if it names only a program."""
+    if any(_code(item) in _ALGORITHM for item in items):
+        return None
+    for name in (str(item.get("PersonName") or "") for item in items if _code(item) in _PERSON):
+        words = " ".join(name.replace("^", " ").split())
+        return words if set(words.lower().split()) - {"unknown", "unverified"} else ""
+    return None if any(_code(item) in _DEVICE for item in items) else otherwise
+
+
+def _group(container: Dataset, author: str | None) -> MeasurementGroup:
     items = list(_walk(container))
     children = container.get("ContentSequence") or []
 
@@ -180,12 +205,32 @@ def _group(container: Dataset) -> MeasurementGroup:
         item = next((item for item in [*children, *items] if _code(item) in codes), Dataset())
         return str(item.get("TextValue") or item.get("UID") or meaning(item, "ConceptCodeSequence"))
 
-    numbers = tuple(filter(None, map(_measurement, items)))
-    graphics = [*filter(None, map(_graphic, children)), *(graphic for number in numbers for graphic in number.graphics)]
+    # What a container in the group holds, such as our intervals, is about its numbers.
+    numbered = [item for item in children if item.get("ValueType") == "NUM"] or items
+    regions = [graphic for item in children if _code(item) != _LABEL_POSITION and (graphic := _graphic(item))]
+    # An arrow is a number without a value.
+    inner = [
+        child for item in numbered if item.get("ValueType") == "NUM" for child in item.get("ContentSequence") or []
+    ]
     cited = [image for item in items for image in item.get("ReferencedSOPSequence", [])]
     segments = [(str(i.ReferencedSOPInstanceUID), n) for i in cited if (n := _first(i, "ReferencedSegmentNumber"))]
-    names = [tool_and_name(value(_TRACKING_ID))[1], *map(value, (_TRACKING_UID, _FINDING, _SITE))]
-    return MeasurementGroup(*names, numbers, tuple(graphics), segments[0] if segments else None)  # type: ignore[arg-type, call-arg]
+    coded = [item for item in children if _code(item) in _FINDING | _SITE and item.get("ConceptCodeSequence")]
+    typed = [item for item in coded if "FREETEXT" in str(item.ConceptCodeSequence[0].get("CodeValue")).upper()]
+    tool, name = tool_and_name(value(_TRACKING_ID))
+    label = (value(_COMMENT) or (meaning(typed[0], "ConceptCodeSequence") if typed else "")) if tool else ""
+    return MeasurementGroup(
+        name,
+        *map(value, (_TRACKING_UID, _FINDING, _SITE)),  # type: ignore[arg-type]
+        measurements=tuple(filter(None, map(_measurement, numbered))),
+        graphics=tuple(dict.fromkeys([*regions, *filter(None, map(_graphic, inner))])),
+        segment=segments[0] if segments else None,
+        tool=tool,
+        label=" ".join(label.split()).removesuffix(NEEDS_REVIEW),
+        category=value(_CATEGORY),
+        is_coded=any(_code(item) in _FINDING and item not in typed for item in coded),
+        is_outline="Freehand" in tool or (bool(regions) and value(_PURPOSE).lower() in ("", "outline")),
+        author=_author([*children, *inner], author),
+    )
 
 
 def _first(item: Dataset, keyword: str) -> int | None:

@@ -144,8 +144,8 @@ def _source(identity: Dataset, volume: Volume, k: int) -> Dataset:
 def _cite_sources(seg: Dataset, volume: Volume) -> None:
     """Put the stored images, and their frames, in the place of those that `_source` described."""
     cited: dict[str, dict[str, Dataset]] = defaultdict(dict)
-    for frame in seg.PerFrameFunctionalGroupsSequence:
-        reference = frame.DerivationImageSequence[0].SourceImageSequence[0]
+    references = (f.DerivationImageSequence[0].SourceImageSequence[0] for f in seg.PerFrameFunctionalGroupsSequence)
+    for reference in {id(reference): reference for reference in references}.values():  # Frames share them.
         source = volume.sources[int(reference.ReferencedSOPInstanceUID.rpartition(".")[2])]
         cited[source.series_uid][source.sop_instance_uid] = instance = Dataset()
         for item in (reference, instance):

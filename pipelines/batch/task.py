@@ -123,10 +123,10 @@ def _measure(task: Task) -> Outcome:
     stored = store.study(key)
     job = StudyJob(scans_of(study, stored.supplied), measurer, keep_going=True)
     job.add_requests(planned.requests)
-    add_attachments(job)
+    left_out = add_attachments(job, stored.entries, by_model=settings.marks_measured_by == "model")
     if settings.follow_up:
         job.add_earlier(priors(store.patient(planned.study.patient_key), planned.study))
-    used = []
+    used = ["marks_measured_by"] * any(observation.source == "annotation" for observation in job.observations)
     # Inputs that have gone are no call for the default work: what came of them is still in the store.
     asked_before = any(entry.lesion for entry in stored.entries)
     if not (job.observations or asked_before):
@@ -138,7 +138,7 @@ def _measure(task: Task) -> Outcome:
     if task.unlinked:
         job.decline("earlier study", task.unlinked)
     nameless = settings.follow_up and planned.entry.kinds and not planned.study.patient
-    notes = (*job.notes, *["it has no patient ID, so it is compared with no other study"] * bool(nameless))
+    notes = (*job.notes, *left_out, *["it has no patient ID, so it is compared with no other study"] * bool(nameless))
     run = replace(task.run, notes=notes, fingerprint="" if job.missed_earlier else task.run.fingerprint)
     store.record(key, job.observations, run)
     try:

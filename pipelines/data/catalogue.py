@@ -22,7 +22,7 @@ from pipelines.data.key_slices import in_full_hu
 from pipelines.data.masks import listed_file, read_labels
 from pipelines.data.sites import site_of
 from pipelines.data.splits import drawn_split, stated_split
-from pipelines.placing.annotations import names_a_lesion
+from pipelines.placing.lesion_names import names_a_lesion
 
 TUMOUR = "tumour"
 TUMOURS = "tumours"  # A subfolder of the outlines.

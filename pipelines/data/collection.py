@@ -22,7 +22,7 @@ from dicom_tools.annotations import Region
 from dicom_tools.annotations.rtstruct import fill_polygons
 from dicom_tools.mask_geometry import measure_mask
 from medvlm_num.records import Record
-from pipelines.placing.annotations import names_a_lesion
+from pipelines.placing.lesion_names import names_a_lesion
 
 MIN_LESION_MM = 3.0
 _SPECKS = f"specks under {MIN_LESION_MM:g} mm"

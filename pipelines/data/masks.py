@@ -11,6 +11,7 @@ from nibabel import orientations
 from tqdm import tqdm
 
 from dicom_tools import InputError, Volume, read_volume
+from dicom_tools.annotations import slicer
 from dicom_tools.discovery import VOLUME_SUFFIXES
 from dicom_tools.volume_formats import open_volume_file
 from medvlm_num.text import Row, Table
@@ -23,11 +24,12 @@ MASK_COLUMNS = ("mask", "labels", "segmentation", "seg")
 NAME_COLUMNS = ("name", "label", "structure")
 PATIENT_COLUMNS = ("patient", "patient_id", "subject", "subject_id", "mrn")
 MAX_VALUE = 65535
+MAX_ROUNDING_ERROR, MAX_SCALING_ERROR = 0.01, 0.25
 
 
 def stem(path: Path) -> str:
     """Return a file's name without its image ending."""
-    return re.sub(r"(?i)\.(?:nii(?:\.gz)?|nrrd|nhdr|mha|mhd)$", "", path.name)
+    return re.sub(r"(?i)\.(?:nii(?:\.gz)?|(?:seg\.)?nrrd|nhdr|mha|mhd)$", "", path.name)
 
 
 def listed_file(row: Row, column: str, root: Path) -> Path:
@@ -59,19 +61,32 @@ def read_labels(path: Path, scan: Volume) -> np.ndarray:
     if stored.rescale != (1, 0):
         values = values * stored.rescale[0] + stored.rescale[1]
     whole = np.rint(values) if values.dtype.kind == "f" else values
-    if not (
-        values.min() > -0.01 and values.max() <= MAX_VALUE and (whole is values or abs(values - whole).max() < 0.01)
-    ):
+    if not (whole.min() >= 0 and whole.max() <= MAX_VALUE and (whole is values or _are_labels(np.unique(values)))):
         raise InputError(f"{path.name} is not a mask: its values must be whole numbers from 0 to {MAX_VALUE}")
     return whole.astype(np.uint16)
+
+
+def _are_labels(values: np.ndarray) -> bool:
+    """A writer that scales labels into bytes leaves each a little off, but all of its voxels alike."""
+    whole = np.rint(values)
+    is_one_each = len(np.unique(whole)) == len(values)
+    return bool(np.abs(values - whole).max() < (MAX_SCALING_ERROR if is_one_each else MAX_ROUNDING_ERROR))
 
 
 def _add_mask(
     into: Collection, scan: Scan, path: Path, names: dict[int, str], *, name: str = "", value: int = 0, kind: str = ""
 ) -> None:
-    regions = [r for r in regions_of(scan.volume, read_labels(path, scan.volume)) if value in (0, r.number)]
+    is_slicers = path.name.lower().endswith(slicer.SUFFIX)
+    drawn = (
+        slicer.read_slicer_segments(path, scan.volume)
+        if is_slicers
+        else regions_of(scan.volume, read_labels(path, scan.volume))
+    )
+    regions = [region for region in drawn if value in (0, region.number)]
     if not regions:
         into.left_out["empty masks"] += 1
+    elif all(region.label for region in regions) and not (names or (name and len(regions) == 1)):
+        pass  # Slicer's segments have names of their own.
     elif names and not (value and name):
         if unnamed := [region.number for region in regions if region.number not in names]:
             raise InputError(f"{path.name} holds the value {unnamed[0]}, which its JSON file does not name")

@@ -80,12 +80,16 @@ class Filing:
     def file(self, observations: Sequence[Observation]) -> list[str]:
         """Return each observation's entry id. The surer ways to tell have their turn first, for all of them."""
         subjects: dict[int, str] = {}
+        # The model's check of a person's mark belongs with that mark, however far off it is.
+        marked = {n: o for n, o in enumerate(observations) if o.source == "annotation"}
+        drawn = {o.asked: n for n, o in marked.items() if o.maker != "model" and o.asked}
+        checks = {n: drawn[o.asked] for n, o in marked.items() if o.maker == "model" and o.asked in drawn}
         for step in (self._by_identifier, self._by_place, self._by_request, self._by_label, self._as_new):
             for n, observation in enumerate(observations):
-                if n not in subjects and (subject := step(observation)):
+                if n not in subjects and n not in checks and (subject := step(observation)):
                     subjects[n] = subject
                     self._filed.append((subject, observation))
-        return [subjects[n] for n in range(len(observations))]
+        return [subjects[checks.get(n, n)] for n in range(len(observations))]
 
     def _by_identifier(self, observation: Observation) -> str:
         finding = observation.finding

@@ -1,20 +1,27 @@
+import struct
+import zlib
+
 import highdicom as hd
 import numpy as np
 import pydicom
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from imagecodecs import packbits_encode
+from pydicom.encaps import encapsulate
 from pydicom.sr.codedict import codes
 from skimage.measure import find_contours, points_in_poly
 
 from dicom_tools import InputError, Volume, read_volume
 from dicom_tools.annotations import WrongVolume, read_rtstruct, read_seg, read_sr_groups, read_sr_text
 from dicom_tools.annotations.rtstruct import fill_polygons
+from dicom_tools.annotations.slicer import read_slicer_segments
 from dicom_tools.ct_writer import write_ct_series
 from dicom_tools.discovery import find_studies
+from tests.dicom_tools.drawn import item
 from tests.dicom_tools.scans import make_volume
 
-RING = np.zeros((13, 11, 6), bool)
+RING = np.zeros((13, 13, 6), bool)
 RING[2:11, 1:8, 2:4] = True
 RING[5:8, 3:6] = False
 NEW = {"series_instance_uid": "1.2.3", "series_number": 9, "sop_instance_uid": "1.2.3.4", "instance_number": 1}
@@ -24,12 +31,6 @@ NEW = {"series_instance_uid": "1.2.3", "series_number": 9, "sop_instance_uid": "
 def scan(tmp_path):
     paths = write_ct_series(make_volume(shape=RING.shape[:2]), tmp_path / "ct")
     return read_volume(tmp_path / "ct"), [pydicom.dcmread(path) for path in paths]
-
-
-def item(**tags):
-    dataset = pydicom.Dataset()
-    dataset.update(tags)
-    return dataset
 
 
 def write_seg(path, images, kind="BINARY", **options):
@@ -61,11 +62,78 @@ def test_seg_lands_on_its_voxels(tmp_path, scan, kind, syntax):
     assert RING[tuple(np.rint(volume.to_voxel(region.point_lps)).astype(int))]
 
 
+@pytest.mark.parametrize("layout", ["padded", "packed RLE", "unpacked RLE", "deflated"])
+def test_one_bit_frames_as_other_writers_lay_them_out(tmp_path, scan, layout):
+    volume, images = scan
+    seg = pydicom.dcmread(write_seg(tmp_path / "seg.dcm", images, omit_empty_frames=False))
+    frames = [
+        np.packbits(frame, bitorder="little") if layout != "unpacked RLE" else frame.ravel()
+        for frame in seg.pixel_array
+    ]
+    if layout == "padded":
+        seg.PixelData = b"".join(frames)
+    elif layout == "deflated":
+        seg.PixelData = encapsulate([zlib.compress(frame, wbits=-15) for frame in frames])
+    else:
+        seg.PixelData = encapsulate(
+            [struct.pack("<16I", 1, 64, *[0] * 14) + packbits_encode(f.tobytes()) for f in frames]
+        )
+    if "RLE" in layout or layout == "deflated":
+        seg.file_meta.TransferSyntaxUID, seg["PixelData"].is_undefined_length = pydicom.uid.RLELossless, True
+    seg.save_as(path := tmp_path / "seg.dcm")
+    if layout == "deflated":  # pydicom writes no such file.
+        data = path.read_bytes().replace(b"\x14\x001.2.840.10008.1.2.5\0", b"\x16\x001.2.840.10008.1.2.8.1\0")
+        path.write_bytes(data)
+    np.testing.assert_array_equal(read_seg(path, volume)[0].mask, RING)
+
+
+@pytest.mark.parametrize("fault", ["too long", "mirrored", "undescribed", "faint"])
+def test_a_seg_that_breaks_the_standard_gives_no_wrong_mask(tmp_path, scan, fault):
+    volume, images = scan
+    seg = pydicom.dcmread(write_seg(tmp_path / "seg.dcm", images, "FRACTIONAL" if fault == "faint" else "BINARY"))
+    first, second = seg.PerFrameFunctionalGroupsSequence[:2]
+    if fault == "mirrored":
+        first.PlanePositionSequence, second.PlanePositionSequence = (
+            second.PlanePositionSequence,
+            first.PlanePositionSequence,
+        )
+    elif fault == "undescribed":
+        first.SegmentIdentificationSequence = [item(ReferencedSegmentNumber=2)]
+    else:
+        seg.PixelData = seg.PixelData + bytes(22) if fault == "too long" else b"\1" * len(seg.PixelData)
+    seg.save_as(tmp_path / "seg.dcm")
+    with pytest.raises(InputError, match="seg.dcm has"):
+        read_seg(tmp_path / "seg.dcm", volume)
+
+
+def test_slicers_layers_are_placed_though_cropped_and_flipped(tmp_path, scan):
+    volume, _ = scan
+    layers = np.stack([RING * 3, RING & (np.arange(6) == 2)]).astype(np.uint8)[:, 10:1:-1, 1:, 2:5]
+    steps, origin = volume.affine[:3, :3].T * [[-1], [1], [1]], volume.affine_from((10, 1, 2))[:3, 3]
+    vectors = ["(" + ",".join(map(str, vector)) + ")" for vector in (*steps, origin)]
+    head = f"""NRRD0004
+type: uchar
+dimension: 4
+sizes: 2 9 12 3
+encoding: raw
+space: right-anterior-superior
+kinds: list domain domain domain
+space directions: none {" ".join(vectors[:3])}
+space origin: {vectors[3]}
+"""
+    for n, (name, value) in enumerate([("tumour", 3), ("node", 1)]):
+        head += f"Segment{n}_Name:={name}\nSegment{n}_LabelValue:={value}\nSegment{n}_Layer:={n}\n"
+    (tmp_path / "a.seg.nrrd").write_bytes(f"{head}\n".encode() + layers.tobytes("F"))
+    tumour, node = read_slicer_segments(tmp_path / "a.seg.nrrd", volume)
+    assert (tumour.label, node.label, node.mask.sum()) == ("tumour", "node", RING[:, :, 2].sum())
+    np.testing.assert_array_equal(tumour.mask, RING)
+
+
 def test_seg_on_another_grid_and_on_another_scan(tmp_path, scan):
     volume, images = scan
     path = write_seg(tmp_path / "seg.dcm", images)
     thirds = volume.affine @ [[-1, 0, 0, 12], [0, 1, 0, 0], [0, 0, 1 / 3, -1 / 3], [0, 0, 0, 1]]
-    (region,) = read_seg(path, Volume(np.zeros((13, 11, 18)), thirds, series=volume.series))
+    (region,) = read_seg(path, Volume(np.zeros((13, 13, 18)), thirds, series=volume.series))
     np.testing.assert_array_equal(region.mask, RING[::-1].repeat(3, axis=2))
     (region,) = read_seg(path, Volume(volume.hu[:, :, :3], volume.affine))
     assert region.clipped

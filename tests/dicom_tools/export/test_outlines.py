@@ -26,7 +26,7 @@ def groups_on(volume):
     """A ball, and a kidney in two pieces with slices between them."""
     axial = volume.axial()
     ball, kidney = axial.hu > 0, np.zeros(axial.shape, bool)
-    kidney[2:9, 3:6, 1], kidney[3:5, 2:8, -2] = True, True
+    kidney[2:9, 3:6, 1], kidney[3:5, 2:8, 5] = True, True
     lesion = replace(StandIn().measure(axial, lps=BALL_LPS), tracking_id="Läsion\\1", tracking_uid="2.25.7")
     lesion = replace(lesion, site="lung", outline=Outline.of(ball, axial.affine))
     organ = Finding("measured", kind="left kidney", site="left kidney", key_slice=1, image=axial.sources[1])

@@ -16,7 +16,8 @@ from pipelines.followup import read_prior
 from pipelines.phantoms import Lesion, make_phantom
 from pipelines.placing.annotations import annotated_findings
 from pipelines.results import ResultFolder, Run
-from tests.dicom_tools.test_annotations import NEW, item
+from tests.dicom_tools.drawn import item
+from tests.dicom_tools.test_annotations import NEW
 from tests.pipelines.threshold_measurer import ThresholdMeasurer
 
 LESION = Lesion((-85, 20, 15), 12, 10)
@@ -66,15 +67,15 @@ def test_a_lesion_in_an_sr_and_a_seg_is_measured_once_and_organs_are_not(study):
     for files in ([sr], [seg], [sr, seg]):
         (finding,) = annotated_findings(volume, files, MEASURER)
         assert (finding.status, finding.tracking_id, finding.tracking_uid) == ("measured", "T1", "1.2.9")
-        assert finding.long_axis == truth.long_axis
-        assert finding.reported.values_mm[0] == pytest.approx(12, abs=1.5)
+        assert finding.long_axis.value == pytest.approx(12, abs=1.5)
+        assert (finding.long_axis == truth.long_axis) == (files == [sr])  # Our own SR is no person's.
     assert find_measurements(read_report(sr))[0].values[0] == pytest.approx(truth.long_axis.value, abs=0.01)
     for path in (folder, sr):
         prior_volume, (finding,) = read_prior(path, MEASURER)
         assert (prior_volume.series, finding.tracking_uid) == (volume.series, "1.2.9")
 
 
-def test_an_rtstruct_gives_its_tumour_but_no_margin_and_a_wrong_size_is_flagged(study):
+def test_an_rtstruct_gives_its_tumour_but_no_margin(study):
     folder, volume, _ = study
     square = np.add(LESION.centre_lps, 9 * np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]))
     contour = item(ContourGeometricType="CLOSED_PLANAR", ContourData=square.ravel().tolist())
@@ -87,8 +88,8 @@ def test_an_rtstruct_gives_its_tumour_but_no_margin_and_a_wrong_size_is_flagged(
         ROIContourSequence=[item(ReferencedROINumber=n, ContourSequence=[contour]) for n in range(4)],
     ).save_as(folder / "rt", implicit_vr=True)
     (finding,) = annotated_findings(volume, [folder / "rt"], MEASURER)
-    assert (finding.tracking_id, finding.status, finding.reported.site) == ("GTV_node", "review", "lymph node")
-    assert "the annotation says" in finding.reason
+    assert (finding.tracking_id, finding.site) == ("GTV_node", "lymph node")
+    assert finding.long_axis.value == pytest.approx(18 * 2**0.5)
 
 
 def test_a_mark_on_another_scan_is_listed_not_measured(study, phantom, tmp_path):
