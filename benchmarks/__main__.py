@@ -16,6 +16,7 @@ def main() -> None:
     parts = {
         "reading": [],
         "measuring": [],
+        "organs": [],
         "interfaces": [],
         "batch": [],
         "store": [],

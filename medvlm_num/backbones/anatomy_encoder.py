@@ -21,6 +21,7 @@ SOFT_WINDOW_HU, WIDE_WINDOW_HU = (-125, 275), (-1000, 1000)
 _CHANNELS, _LAST = 5, 32
 _ABSENT_LOGIT = -4.0
 _CROSS_ENTROPY_WEIGHT = 20.0
+_JOINED_WEIGHT = 0.2
 _DICE_SMOOTHING_PX = 8.0
 _LOSS_STRIDE = 3  # Every third pixel teaches as much as all, and the loss would otherwise cost as much as the network.
 
@@ -34,12 +35,14 @@ class AnatomyExample:
         close: Whether it is a closer look, at half the pixel size.
         shares: How much of each pixel each structure fills, from 0 to 255, as [y, x, structures].
         known: Per structure, whether it is labelled here. The others cost nothing, whatever is predicted.
+        parts: Rows that are parts of one thing, whose sum is learnt too: its edge is clear where its level is not.
     """
 
     hu: np.ndarray
     close: bool
     shares: np.ndarray
     known: np.ndarray
+    parts: tuple[int, ...] = ()
 
 
 class _Rise(nn.Module):
@@ -96,7 +99,7 @@ class AnatomyEncoder(nn.Module):
         groups = defaultdict(list)
         for example in examples:
             groups[example.close, example.hu.shape].append(example)
-        sums, entropies = [], []
+        sums, entropies, joined = [], [], []
         for (close, _), group in groups.items():
             hu, shares, known = (
                 torch.from_numpy(np.stack([getattr(example, name) for example in group])).to(self.rows.weight.device)
@@ -108,11 +111,12 @@ class AnatomyEncoder(nn.Module):
             entropies.append(entropy.mean(1) * known)
             # With squares, Dice is least at the true share of an edge pixel, which places edges within a pixel.
             chance = logits.sigmoid()
-            parts = (chance * target).sum(1), (chance * chance).sum(1) + (target * target).sum(1)
-            sums.append(torch.stack(parts, 1) * known[:, None] * (0.25 if close else 1))
-        overlap, sizes = torch.cat(sums).sum(0)
-        dice = (2 * overlap + _DICE_SMOOTHING_PX) / (sizes + _DICE_SMOOTHING_PX)
-        return _CROSS_ENTROPY_WEIGHT * torch.cat(entropies).mean() + (1 - dice).mean()
+            sums.append(_overlap(chance, target, known) * (0.25 if close else 1))
+            if rows := list(group[0].parts):
+                chance, target = (values[..., rows].sum(-1, keepdim=True) for values in (chance, target))
+                joined.append(_dice_loss(_overlap(chance, target, known[:, rows].all(1, keepdim=True))))
+        entropy = _CROSS_ENTROPY_WEIGHT * torch.cat(entropies).mean()
+        return entropy + _dice_loss(torch.cat(sums)) + _JOINED_WEIGHT * sum(joined)
 
     @torch.no_grad()
     def with_structures(self, structures: Sequence[str]) -> AnatomyEncoder:
@@ -126,6 +130,17 @@ class AnatomyEncoder(nn.Module):
                 other.rows.weight[row] = 0
         other.load_state_dict(self.state_dict() | other.rows.state_dict(prefix="rows."))
         return other
+
+
+def _overlap(chance: Tensor, target: Tensor, known: Tensor) -> Tensor:
+    """Return Dice's numerator and denominator as [count, 2, rows], from [count, pixels, rows]."""
+    sizes = (chance * chance).sum(1) + (target * target).sum(1)
+    return torch.stack([2 * (chance * target).sum(1), sizes], 1) * known[:, None]
+
+
+def _dice_loss(overlaps: Tensor) -> Tensor:
+    shared, sizes = overlaps.sum(0) + _DICE_SMOOTHING_PX
+    return (1 - shared / sizes).mean()
 
 
 def _windowed(hu: Tensor, window: tuple[int, int]) -> Tensor:

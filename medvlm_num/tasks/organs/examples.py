@@ -119,6 +119,7 @@ class AnatomyExamples(Dataset):
         organs = self._present & ~np.isin(structures, s.TISSUES)
         rarity = (weights.sum() / (weights @ organs).clip(min=1e-9)).clip(max=25) ** 0.5
         self._whole = np.cumsum(weights * (1 + (organs * rarity).max(1)))
+        self._aorta = tuple(row for row, name in enumerate(structures) if name in s.AORTIC_PARTS)
         self._tubes = np.isin(structures, s.TUBES)
         self._close = np.cumsum(weights * self._present[:, self._tubes].sum(1))
 
@@ -169,7 +170,7 @@ class AnatomyExamples(Dataset):
             noise = variation.smooth_noise(rng, shape, 40 ** rng.random()) * 500 ** rng.random()
             hu[:] = np.maximum(noise + rng.choice([AIR_HU, rng.uniform(-200, 200)]), AIR_HU)
             shares, known = np.zeros_like(shares), np.ones_like(known)
-        return AnatomyExample(hu if close else np.stack([*map(halved, hu)]), close, shares, known)
+        return AnatomyExample(hu if close else np.stack([*map(halved, hu)]), close, shares, known, self._aorta)
 
 
 def _place(

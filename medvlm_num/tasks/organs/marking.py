@@ -22,7 +22,7 @@ SURE = 0.85  # A structure is there only if the encoder is this sure of some of 
 MIN_AREA_MM2 = 60.0
 PIECE_SHARE = 0.1  # A smaller piece than this share of the largest is a stray.
 MIN_TUBE_MM = 10.0
-_BATCH = 8
+_BATCH, _SPECK_PX = 8, 4
 _CLOSE_REACH_PX = 3  # How far a closer look may move an edge outwards.
 _RIVALS = tuple(name for name in s.STRUCTURES if name not in (s.MUSCLE, s.FAT, s.BODY))
 _SQUARE = np.ones((3, 3), np.uint8)
@@ -71,12 +71,13 @@ class Marking:
     def __init__(self, encoder: AnatomyEncoder, slab: Slab) -> None:
         self.encoder, self.slab = encoder, slab
         small, looks = slab.whole_looks()
-        self._chances = np.empty((len(encoder.structures), len(looks), *small.shape[1:]), np.uint8)
-        features = []
+        self._chances = np.zeros((len(encoder.structures), len(looks), *small.shape[1:]), np.uint8)
+        self._features = np.zeros((len(looks), *np.array(small.shape[1:]) // FEATURE_STRIDE, FEATURES), np.float32)
         for start in range(0, len(looks), _BATCH):
-            self._chances[:, start : start + _BATCH], seen = encode(encoder, small[looks[start : start + _BATCH]])
-            features.append(seen)
-        self._features = np.concatenate(features)
+            places = slice(start, start + _BATCH)
+            y, x = slab.tight(places)
+            self._chances[:, places, y, x], features = encode(encoder, small[:, y, x][looks[places]])
+            self._features[places, _cells(y), _cells(x)] = features
 
     def __call__(self, structure: str) -> Marked | None:
         """Return a structure, or None if it is not on these slices."""
@@ -88,6 +89,7 @@ class Marking:
         inside = part > 127
         if structure in _RIVALS:
             inside &= part >= self._best[box]
+        inside[inside.sum((1, 2)) < _SPECK_PX] = False
         kept = self._pieces(structure, part, inside, box[0].start)
         if kept is None:
             return None
@@ -106,9 +108,7 @@ class Marking:
             values.sum((1, 2)) / 255 for values in (open_, (shares.astype(np.uint16) * (255 - shares)) >> 8, shares)
         ]
         pooled = _each_slice(cv2.resize, shares, None, None, *[1 / FEATURE_STRIDE] * 2, cv2.INTER_AREA)
-        features = self._features[
-            box[0], *(slice(a.start // FEATURE_STRIDE, a.stop // FEATURE_STRIDE) for a in box[1:])
-        ]
+        features = self._features[box[0], _cells(box[1]), _cells(box[2])]
         sums.append(np.einsum("nyx,nyxf->nf", pooled * np.float32(FEATURE_STRIDE**2 / 255), features))
         whole = [np.zeros((len(chances), *values.shape[1:])) for values in sums]
         for into, values in zip(whole, sums, strict=True):
@@ -189,6 +189,10 @@ class Marking:
                 closer = cut_out(image, -at, shares.shape[1:], 0) * cv2.dilate((shares[n] > 127).view(np.uint8), reach)
                 if np.count_nonzero(closer > 127) * FINE_MM**2 > MIN_AREA_MM2 and closer.max() > 255 * SURE:
                     shares[n] = cv2.addWeighted(closer, 0.6, shares[n], 0.4, 0)
+
+
+def _cells(side: slice) -> slice:
+    return slice(side.start // FEATURE_STRIDE, side.stop // FEATURE_STRIDE)
 
 
 def _widened(side: slice, multiple: int) -> slice:

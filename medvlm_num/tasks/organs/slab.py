@@ -7,12 +7,14 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from medvlm_num.backbones.anatomy_encoder import MULTIPLE
+from dicom_tools import InputError
+from medvlm_num.backbones.anatomy_encoder import FEATURE_STRIDE, MULTIPLE
 from medvlm_num.tasks.organs.geometry import Shape, bounds
 from medvlm_num.tasks.organs.looks import AIR_HU, FINE_MM, WHOLE_SHAPE, Upright, cut_out
 
 CLIPPED_SHARE = 0.02  # Of the pixels, at the very least HU, in a scan that was exported through a window.
 TISSUE_HU = -930  # Above the noise of air, and below most lung.
+MAX_LOOKS = 1000
 _MARGIN_PX, _TABLE_PX, _RIM_PX = 6, 5, 2
 _ABOVE_FLOOR_HU = 40
 
@@ -28,6 +30,10 @@ class Slab:
     """
 
     def __init__(self, grid: Upright, ks: range, *, alone: bool = False) -> None:
+        if len(ks) > MAX_LOOKS:
+            raise InputError(
+                f"the scan is longer than any patient, at {len(ks)} slices to look at: check their spacing"
+            )
         self.grid, self.ks = grid, ks
         looks = np.array([[k] * 3 if alone else grid.neighbours(k) for k in ks])
         read, places = np.unique(looks, return_inverse=True)
@@ -50,6 +56,14 @@ class Slab:
         count, height, width = self._read.shape
         small = cv2.resize(self._read.reshape(-1, width), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         return small.reshape(count, height // 2, width // 2), self._looks
+
+    def tight(self, places: slice) -> tuple[slice, ...]:
+        """Return the part (y, x) of the whole looks that holds the body on some slices, in whole feature cells."""
+        corner, size = _window(self.hu[places][::3], self.floor_hu)
+        cell, whole = 2 * FEATURE_STRIDE, np.array(self.hu.shape[1:])
+        sizes = np.minimum(size, whole)
+        start = np.clip((corner + cell // 2) // cell * cell, 0, whole - sizes)
+        return tuple(map(slice, start // 2, (start + sizes) // 2))
 
     def close_look(self, n: int, corner: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         """Return the look [3, y, x] at part of one slice."""

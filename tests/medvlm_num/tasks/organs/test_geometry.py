@@ -139,5 +139,7 @@ def test_what_cannot_be_answered_says_why():
         assert [(o.status, o.code) for o in anatomy.draft(*asked).objections] == [("declined", code)]
     with pytest.raises(InputError, match="no slice 40"):
         anatomy.draft("liver", "width", 40)
+    with pytest.raises(InputError, match="longer than any patient"):
+        reference_anatomy(Volume(np.zeros((2, 2, 1001)), np.diag([1, 1, 5, 1])), {}).outline("liver")
     with pytest.raises(InputError, match="check the pixel size"):
         reference_anatomy(Volume(scan.hu, np.diag([700, 700, 3, 1])), {})
