@@ -87,7 +87,7 @@ def _stored(results: Iterable[StudyResult]) -> Iterator[_Ours]:
             if not (known := entry.lesion):
                 continue
             finding, change = entry.finding, entry.finding.change
-            long_mm, short_mm = (round(m.value, 2) if m else None for m in (finding.long_axis, finding.short_axis))
+            long_mm, short_mm = (m.value if m else None for m in (finding.long_axis, finding.short_axis))
             facts = {"kind": finding.kind, "site": known.site, "outcome": change.outcome if change else ""}
             lesion = Lesion(
                 *(study.patient, study.date, known.name, known.node, long_mm, short_mm, known.target),
