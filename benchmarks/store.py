@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
+
 from benchmarks.batch import write_studies
 from benchmarks.timing import LESIONS, POINTS
 from dicom_tools import Series
@@ -73,6 +75,10 @@ def _seconds(job: Callable[..., object]) -> float:
     return time.perf_counter() - start
 
 
+def _clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])
+
+
 class _InTurn(LocalWorkers):
     """Runs each task in this process, so that none of the store's time hides behind a worker's."""
 
@@ -82,19 +88,19 @@ class _InTurn(LocalWorkers):
 
 
 @contextmanager
-def _clocked(*methods: tuple[type, str]) -> Iterator[list[float]]:
-    """Yield a list that gets the time of each call to these methods, but for calls from one to another."""
+def _clocked(*methods: tuple[type, str]) -> Iterator[list[np.ndarray]]:
+    """Yield a list that gets both times of each call to these methods, but for calls from one to another."""
     depth, total = 0, []
 
     def timed(method: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
             nonlocal depth
-            depth, start = depth + 1, time.perf_counter()
+            depth, start = depth + 1, _clocks()
             try:
                 return method(*args, **kwargs)
             finally:
                 depth -= 1
-                total.append((time.perf_counter() - start) * (depth == 0))
+                total.append((_clocks() - start) * (depth == 0))
 
         return call
 
@@ -113,11 +119,13 @@ def share(folder: Path, count: int) -> None:
         batch = Batch(out, Settings(), Model(device="cpu"), workers)
         batch.measure(replace(plan, studies=plan.studies[:1]))
         with _clocked(*calls, (Batch, "_enrol"), (Batch, "_keep")) as kept, _clocked((ResultFolder, "write")) as files:
-            whole_s = _seconds(lambda: batch.measure(replace(plan, studies=plan.studies[1:])))
-    store_s = sum(kept) - sum(files)  # Pictures and SRs would be written without a store too.
-    print("| A batch on one core, three lesions in 300 slices | ms a study |\n|---|---|")
-    print(f"| In all | {1000 * whole_s / count:.0f} |")
-    print(f"| In the store | {1000 * store_s / count:.1f} ({store_s / whole_s:.1%}) |")
+            start = _clocks()
+            batch.measure(replace(plan, studies=plan.studies[1:]))
+            whole_s = _clocks() - start
+    store_s = np.sum(kept, axis=0) - np.sum(files, axis=0)  # Pictures and SRs would be written without a store too.
+    print("| A study of 300 slices with three lesions | In all, ms | In the store, ms | Share |\n|---|---|---|---|")
+    for name, whole, store in zip(("Wall clock, with nothing overlapped", "Processor"), whole_s, store_s, strict=True):
+        print(f"| {name} | {1000 * whole / count:.0f} | {1000 * store / count:.1f} | {store / whole:.1%} |")
 
 
 def main() -> None:

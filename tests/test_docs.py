@@ -91,8 +91,8 @@ def test_ci_runs_the_readmes_test_command():
 def test_the_readme_and_the_stored_records(capsys):
     assert manual.follow("README.md")["finding"].long_axis.value == pytest.approx(22, abs=1.5)
     assert re.search(r"change +\+(8|9|10)\.\d mm", capsys.readouterr().out)
-    manual.follow("docs/outputs.md")
-    assert "2024-04-22" in capsys.readouterr().out
+    manual.follow("docs/store.md")
+    assert "A. Reader" in capsys.readouterr().out and "DEMO-3" not in Path("demo/studies.csv").read_text()
 
 
 def test_measuring(demo, capsys):
@@ -105,6 +105,7 @@ def test_reports_and_follow_up(demo, capsys):
     assert manual.follow("docs/reports.md")["before"].prior
     assert capsys.readouterr().out.count("reported") == 3
     manual.follow("docs/follow-up.md")
+    manual.follow("docs/response.md")
     assert re.search(r"DEMO-2 +2024-04-22 +[\d.]+ +PD", capsys.readouterr().out) and Path("sums.png").exists()
 
 

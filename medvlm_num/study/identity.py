@@ -22,9 +22,7 @@ def difference(first: Series, second: Series) -> str:
     """Return what two headers disagree on, or "". What only one of them states is no disagreement."""
     one, other = of_patient(first), of_patient(second)
     for name, what in _EXACT.items():
-        values = {said[name] for said in (one, other) if name in said}
-        # Anonymisers write the sex "O" for one that they have removed.
-        if len(values - {"O"} if name == "patient_sex" else values) > 1:
+        if name in one and name in other and one[name] != other[name]:
             return what
     return "" if _names_agree(first.patient_name, second.patient_name) else "names"
 

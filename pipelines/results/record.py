@@ -169,6 +169,7 @@ class Picture:
         key: The column of the key slice.
         window: The row that suits the finding.
         calipers: Each length's ends on the key slice, as x1, y1, x2, y2 in mm from the close-up's centre.
+        step_mm: The distance between two columns' slices.
     """
 
     file: str
@@ -178,6 +179,7 @@ class Picture:
     key: int = 0
     window: int = 0
     calipers: tuple[tuple[float, float, float, float], ...] = ()
+    step_mm: float = 0
 
 
 @dataclass(frozen=True)

@@ -180,7 +180,9 @@ class Store(Ledger):
         db = self.db
         with db.transaction():
             for key in keys:
-                patient = self._patient_key(key)
+                study = self.study(key).study
+                patient, names = study.patient_key, {study.uid, study.accession} - {""}
+                self.set_unmatched([row for row in self.unmatched() if row.study.uid not in names])
                 for table in STUDY_TABLES:
                     db.rows(f"DELETE FROM {table} WHERE study = ?", key)
                 kept = "SELECT lesion FROM readings WHERE patient = ?1 AND lesion != ''"

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from dicom_tools import Series
+from pipelines.results import Store
 from pipelines.results.sites import site_in
 from tests.pipelines.clinic import BALL
 from tests.pipelines.stand_in import StandIn
@@ -74,6 +76,13 @@ def test_studies_are_linked_only_if_all_that_they_say_agrees(clinic, first, seco
     assert [change for (change,) in clinic.rows("change_mm")] == ["", "" if cause else "-8.0"]
     assert all(cause in reason and bool(reason) == bool(cause) for (reason,) in clinic.studies("reason"))
     assert clinic.response("overall") == [("NE",), ("NE" if cause else "PR",)]
+
+
+@pytest.mark.parametrize("field", ["patient_sex", "patient_issuer"])
+def test_sex_and_issuer_part_two_people_too(field):
+    store = Store()
+    studies = [store.enrol(Series(f"1.{n}", patient_id="P", **{field: said}), "/") for n, said in enumerate("MFM")]
+    assert studies[0].patient_key == studies[2].patient_key != studies[1].patient_key
 
 
 def test_a_study_that_fits_two_people_goes_to_neither(clinic):
