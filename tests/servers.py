@@ -20,19 +20,24 @@ def unused_port():
 
 
 @contextmanager
-def running_orthanc(need, folder, *, users=None):
-    """Yield the address of Orthanc's DICOMweb plugin."""
+def running_orthanc(need, folder, *, users=None, **more):
+    """Yield the address of Orthanc's DICOMweb plugin. `more` are further entries of its configuration."""
     program = shutil.which("Orthanc", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
     need(program and PLUGIN.exists(), "orthanc and orthanc-dicomweb are not installed")
     config = {
         "HttpPort": (port := unused_port()),
         "RemoteAccessAllowed": False,
         "DicomServerEnabled": False,
+        # It has no setting for the interface, so it is told to serve no caller but those listed, on loopback.
+        "DicomCheckModalityHost": True,
+        "DicomAlwaysAllowEcho": False,
+        "DicomAlwaysAllowStore": False,
         "AuthenticationEnabled": bool(users),
         "RegisteredUsers": users or {},
         "StorageDirectory": str(folder / "orthanc"),
         "SyncStorageArea": False,
         "Plugins": [str(PLUGIN)],
+        **more,
     }
     (folder / "orthanc.json").write_text(json.dumps(config))
     with subprocess.Popen([program, folder / "orthanc.json"], stderr=subprocess.DEVNULL) as server:
@@ -47,6 +52,12 @@ def running_orthanc(need, folder, *, users=None):
             yield f"http://127.0.0.1:{port}/dicom-web"
         finally:
             server.kill()
+
+
+def dcmtk(need, name):
+    """Return one of DCMTK's programs. pynetdicom installs others under the same names."""
+    need(program := shutil.which(name, path=os.defpath), "dcmtk is not installed")
+    return program
 
 
 @contextmanager

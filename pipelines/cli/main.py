@@ -18,6 +18,7 @@ COMMANDS = {
     "measure": "survey a scan, measure a lesion, answer a question, or check a report or an earlier scan",
     "batch": "measure many studies into CSV, DICOM SR and a review page",
     "pacs": "list or fetch a PACS's studies, or send it results",
+    "listen": "receive studies by C-STORE, and measure them",
     "response": "give the RECIST 1.1 response per patient and time point",
     "decide": "accept, reject or describe a lesion, or import the review page's decisions",
     "history": "list the lesions of a result folder, or every reading and decision about one",

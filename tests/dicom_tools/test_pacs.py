@@ -6,6 +6,7 @@ import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -13,15 +14,17 @@ from pydicom import Dataset
 from pydicom.uid import ImplicitVRLittleEndian, SecondaryCaptureImageStorage
 from pynetdicom import AE, evt
 
-from dicom_tools import InputError, pacs, read_volume
+from dicom_tools import InputError, read_volume
 from dicom_tools.export import Algorithm, Group, encode, key_image, measurement_report
-from dicom_tools.pacs import DicomWeb, PacsError, PacsUnavailable, destination
+from dicom_tools.pacs import DicomWeb, PacsError, PacsUnavailable, archive, destination, web
+from dicom_tools.pacs.receiver import receiving
+from tests.dicom_tools.drawn import item
 from tests.pipelines.stand_in import BALL_LPS, StandIn, write_study
 
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(pacs, "FIRST_WAIT_S", 0)
+    monkeypatch.setattr(archive, "FIRST_WAIT_S", 0)
 
 
 @pytest.fixture(scope="module")
@@ -114,18 +117,44 @@ def test_retries_are_bounded_and_errors_hold_no_patient(reply, attempts, cause):
 
 
 @pytest.mark.parametrize(
-    "reply", [(202, match(FailedSOPSequence=[Dataset()])), (200, b"log in", ("Content-Type", "text/html"))]
+    "reply",
+    [
+        (202, match(FailedSOPSequence=[Dataset()])),
+        (409, match(FailedSOPSequence=[item(FailureReason=272)])),
+        (200, b"log in", ("Content-Type", "text/html")),
+    ],
 )
 def test_a_store_that_is_not_confirmed_has_failed(objects, reply):
     with web_server(reply) as (url, _), pytest.raises(PacsError):
         DicomWeb(url).send(objects)
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (200, match(ReferencedSOPSequence=[Dataset()]), ("Content-Type", "application/dicom+json; charset=utf-8")),
+        (409, match(FailedSOPSequence=[item(FailureReason=45070)])),
+    ],
+)
+def test_a_reply_with_a_charset_or_for_an_object_that_is_there_already_confirms(objects, reply):
+    with web_server(reply) as (url, requests):
+        DicomWeb(url).send(objects)
+    assert len(requests) == 2
+
+
+def test_counts_are_asked_for_and_a_limit_on_pages_loses_no_match(monkeypatch):
+    monkeypatch.setattr(web, "PAGE_SIZE", 1)
+    with web_server((200, [match(StudyInstanceUID="1.1")]), (204, b""), (400, b"")) as (url, requests):
+        assert len(list(DicomWeb(url).search({}))) == 1
+    assert "includefield=NumberOfStudyRelatedInstances" in requests[0].path and "limit=2" in requests[-1].path
+
+
 def test_a_series_that_comes_short_is_not_kept(objects, tmp_path):
-    series = match(SeriesInstanceUID="1.2.3", Modality="CT", NumberOfSeriesRelatedInstances=2)
+    series, images = [match(SeriesInstanceUID="1.2.3", Modality="CT")], [match(SOPInstanceUID=uid) for uid in "12"]
+    listing = [(200, series), (204, b""), (200, images), (204, b"")]  # It states no count.
     body = b"\r\n--b\r\nContent-Type: application/dicom\r\n\r\n" + objects[0].read_bytes() + b"\r\n--b--"
     with (
-        web_server((200, [series]), (200, body, ("Content-Type", "multipart/related; boundary=b"))) as (url, _),
+        web_server(*listing, (200, body, ("Content-Type", "multipart/related; boundary=b"))) as (url, _),
         pytest.raises(PacsError, match="1 of a series' 2"),
     ):
         DicomWeb(url).fetch(Dataset.from_json(match(StudyInstanceUID="1.2")), tmp_path)
@@ -145,7 +174,7 @@ def test_secrets_stay_out_of_addresses_and_off_plain_connections(monkeypatch):
         with pytest.raises(InputError, match="keep secrets out"):
             destination(url.replace("//", "//me:pw@"))
         monkeypatch.setenv("MEDVLM_PACS_USER", "me")
-        monkeypatch.setattr(pacs, "_LOOPBACK", ())
+        monkeypatch.setattr(web, "_LOOPBACK", ())
         with pytest.raises(InputError, match="in the clear"):
             destination(url)
     assert not requests
@@ -173,3 +202,32 @@ def test_c_store_over_tls_to_a_receiver_that_takes_no_jpeg(objects, tls, monkeyp
         server.shutdown()
     assert [dataset.Modality for dataset in received] == ["SR", "SR", "OT", "SR"]
     assert (received[2].PhotometricInterpretation, len(received[2].PixelData)) == ("RGB", 16 * 16 * 3)
+
+
+def test_a_receiver_that_takes_no_pictures_still_gets_the_report(objects):
+    entity, received = AE("ARCHIVE"), []
+    entity.add_supported_context("1.2.840.10008.5.1.4.1.1.88.34")
+    handlers = [(evt.EVT_C_STORE, lambda event: received.append(event.dataset.Modality) or 0)]
+    server = entity.start_server(("127.0.0.1", 0), block=False, evt_handlers=handlers)
+    try:
+        node = destination(f"dicom://ARCHIVE@127.0.0.1:{server.server_address[1]}")
+        with pytest.raises(PacsError, match="does not take Secondary Capture"):
+            node.send(objects[::-1])
+        with pytest.raises(PacsUnavailable, match="does not offer C-FIND"):
+            node.search({})
+    finally:
+        server.shutdown()
+    assert received == ["SR"]
+
+
+def test_our_own_receiver_over_tls_demands_a_certificate(objects, tls, monkeypatch, tmp_path):
+    certificate, received = Path(tls[1]), []
+    (tmp_path / "both").write_text(certificate.read_text() + certificate.with_name("key").read_text())
+    monkeypatch.setenv("MEDVLM_PACS_CA", tls[1])
+    monkeypatch.setenv("MEDVLM_PACS_CERT", str(tmp_path / "both"))
+    with receiving(("127.0.0.1", 0), received.append, tls=True) as server:
+        destination(url := f"dicoms://MEDVLM@127.0.0.1:{server.server_address[1]}").send(objects)
+        monkeypatch.delenv("MEDVLM_PACS_CERT")
+        with pytest.raises(PacsUnavailable):
+            destination(url, timeout_s=2).send(objects)
+    assert len(received) == 2
