@@ -21,8 +21,12 @@ CALIPER_COLOURS = ((255, 213, 74), (79, 216, 255))
 OUTLINE_COLOUR = (120, 240, 140)
 PANEL_PX = 512
 CAPTION_PX = 48
-TILE_PX = 192
-NEIGHBOURS = 3
+# A sheet holds every slice through a lesion and a margin beyond it, at the scan's own resolution.
+MARGIN_MM, FEWEST_NEIGHBOURS = 6, 5
+SMALLEST_TILE_PX, LARGEST_TILE_PX = 96, 1024
+SHEET_PX, SHEET_PIXELS = 32_000, 24_000_000  # Browsers decode no wider picture, and tablets none much larger.
+SPREAD_SLICES = 24  # Through the whole scan, for a report's finding that names no image.
+CLOSE_UP_MM = 180  # A larger field is a structure's, which gets one slice, unless it is a lesion's.
 FIELDS_MM = (50, 80, 120, 180, 260, 340, 420, 500, 640)
 
 GREY = (170, 178, 189)
@@ -69,20 +73,27 @@ def edges(mask: np.ndarray) -> list[np.ndarray]:
 
 
 def draw_finding(
-    volume: Volume, finding: Finding, measurements: Sequence[Measurement], *, stem: str
+    volume: Volume, finding: Finding, measurements: Sequence[Measurement], *, stem: str, verified: bool = False
 ) -> tuple[Picture | None, dict[str, bytes]]:
-    """Draw a finding, or the place where nothing was measured. There is no picture if it has no place in the scan.
+    """Draw a finding, or the place where nothing was measured.
+
+    Without a place in the scan there is no picture, unless a report quotes it: then the reader gets whole slices.
 
     Args:
         stem: The files' path in the result folder, without an ending.
+        verified: A reader has signed it.
     """
     volume = volume.axial()
     plane = Plane(volume)
     key = finding.key_slice
     if key is None and finding.point_lps and volume.contains(finding.point_lps):
         key = int(np.clip(round(volume.to_voxel(finding.point_lps)[2]), 0, volume.shape[2] - 1))
-    if key is None:
+    if key is None and not finding.reported:
         return None, {}
+    count, ks = volume.shape[2], list[int]()
+    if key is None:
+        ks = list(range(count)[:: math.ceil(count / SPREAD_SLICES)])
+        key = ks[len(ks) // 2]
     lengths = [m for m in measurements if m.endpoints_lps and m.key_slice in (None, key)]
     contours = plane.contours(finding.outline, key) if finding.outline else []
     ends = plane.locate([m.endpoints_lps for m in lengths]) if lengths else np.empty((0, 2, 2))
@@ -95,20 +106,21 @@ def draw_finding(
         centre = plane.locate(finding.point_lps)
     else:
         centre, field_mm = plane.centre, plane.field_mm
-    ks, tile_px, window = [key], PANEL_PX, 1
-    if finding.point_lps and field_mm <= 180:
-        step = max(1, round(size_mm / 2 / NEIGHBOURS / volume.spacing_mm[2]))
-        ks = [k for n in range(-NEIGHBOURS, NEIGHBOURS + 1) if 0 <= (k := key + n * step) < volume.shape[2]]
-        ks, tile_px = sorted(ks, reverse=bool(volume.normal_lps[2] > 0)), TILE_PX  # From the head down.
-    slices = volume.slices(ks)
-    hu = slices[:, :, ks.index(key)]
-    if tile_px == TILE_PX:
+    tile_px = int(np.clip(8 * math.ceil(field_mm / volume.spacing_mm[:2].min() / 8), SMALLEST_TILE_PX, LARGEST_TILE_PX))
+    hu, window = volume.slice(key), 1
+    is_lesion = bool(finding.point_lps and (field_mm <= CLOSE_UP_MM or finding.tracking_uid))
+    if is_lesion:
         window = _choose_window(plane.sample(hu, centre, size_mm + 12, 32))
+    elif finding.reported and finding.reported.site == "lung":
+        window = 0
+    if not ks:
+        ks = _slices_round(volume, finding, key, size_mm, tile_px) if is_lesion or finding.reported else [key]
+    ks.sort(reverse=bool(volume.normal_lps[2] > 0))  # From the head down.
 
-    tiles = np.hstack([plane.sample(slices[:, :, n], centre, field_mm, tile_px) for n in range(len(ks))])
+    tiles = np.hstack([plane.sample(volume.slice(k), centre, field_mm, tile_px) for k in ks])
     stack = Image.fromarray(np.vstack([grey(tiles, n) for n in range(len(WINDOWS))]))
     canvas = _panels(plane, hu, window, centre, field_mm, ends, contours, marked=finding.point_lps is not None)
-    _caption(canvas, finding, lengths, volume.sources[key].number, window, field_mm)
+    _caption(canvas, finding, lengths, volume.sources[key].number, window, field_mm, verified=verified)
     picture = Picture(
         file=f"{stem}.jpg",
         stack=f"{stem}-slices.jpg",
@@ -116,9 +128,22 @@ def draw_finding(
         images=tuple(volume.sources[k].number for k in ks),
         key=ks.index(key),
         window=window,
+        step_mm=float(volume.spacing_mm[2] * (abs(ks[1] - ks[0]) if len(ks) > 1 else 1)),
         calipers=tuple(map(tuple, (ends - centre).reshape(-1, 4).round(3).tolist())),
     )
     return picture, {picture.file: jpeg(canvas, subsampling="4:2:2"), picture.stack: jpeg(stack)}
+
+
+def _slices_round(volume: Volume, finding: Finding, key: int, size_mm: float, tile_px: int) -> list[int]:
+    """Return every slice through a lesion and a little beyond; the nearest to `key`, if a sheet cannot hold all."""
+    step_mm = volume.spacing_mm[2]
+    reach = max(FEWEST_NEIGHBOURS, math.ceil((size_mm / 2 + MARGIN_MM) / step_mm))
+    first, last = key - reach, key + reach
+    if box := finding.box:
+        low, high = sorted(volume.to_voxel([box.min_lps, box.max_lps])[:, 2])
+        first, last = min(first, round(low - MARGIN_MM / step_mm)), max(last, round(high + MARGIN_MM / step_mm))
+    most = min(SHEET_PX // tile_px, SHEET_PIXELS // (len(WINDOWS) * tile_px**2))
+    return sorted(range(max(first, 0), min(last + 1, volume.shape[2])), key=lambda k: abs(k - key))[:most]
 
 
 def _choose_window(hu: np.ndarray) -> int:
@@ -130,7 +155,7 @@ def _choose_window(hu: np.ndarray) -> int:
 
 def grey(hu: np.ndarray, window: int) -> np.ndarray:
     level, width = list(WINDOWS.values())[window]
-    return np.clip((hu - (level - width / 2)) * (255 / width) + 0.5, 0, 255).astype(np.uint8)
+    return cv2.addWeighted(hu, 255 / width, hu, 0, 255 * (0.5 - level / width), dtype=cv2.CV_8U)
 
 
 def _panels(
@@ -170,7 +195,7 @@ def _panels(
 
 
 def _scale_bar_mm(field_mm: float) -> int:
-    return 10 if field_mm <= 180 else 100
+    return 10 if field_mm <= CLOSE_UP_MM else 100
 
 
 def line(panel: np.ndarray, points: np.ndarray, colour: tuple[int, int, int]) -> None:
@@ -187,6 +212,8 @@ def _caption(
     image: int | None,
     window: int,
     field_mm: float,
+    *,
+    verified: bool,
 ) -> None:
     draw = ImageDraw.Draw(canvas)
 
@@ -204,7 +231,7 @@ def _caption(
     place += [f"series {series}" if series else "", f"image {image}" if image is not None else ""]
     top, bottom = PANEL_PX + 14, PANEL_PX + 35
     write(10, top, ", ".join(filter(None, [*place, f"{list(WINDOWS)[window].lower()} window"])), (235, 238, 242))
-    write(10, bottom, "Unverified. Research use only. Brackets give 90% intervals.")
+    write(10, bottom, f"{'Signed' if verified else 'Unverified'}. Research use only. Brackets give 90% intervals.")
     for n, m in enumerate(lengths):
         text = f"{m.name} {m.value:.1f} mm" + f" ({m.low:.1f} to {m.high:.1f})" * (m.low < m.high)
         write(

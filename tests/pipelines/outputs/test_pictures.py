@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from nibabel import orientations
 from PIL import Image
 
-from dicom_tools import Finding, Volume
-from pipelines.outputs.pictures import PANEL_PX, TILE_PX, WINDOWS, draw_finding
+from dicom_tools import Finding, Reported, Volume
+from pipelines.outputs.pictures import PANEL_PX, WINDOWS, draw_finding
 from pipelines.phantoms import Lesion, make_phantom
 from tests.pipelines.stand_in import BALL_LPS, StandIn, ball_volume
 
@@ -27,8 +27,10 @@ def test_however_a_scan_is_stored_left_is_on_the_right_and_calipers_meet_the_edg
     whole = np.array(Image.open(io.BytesIO(files[picture.file])).convert("L"))[:PANEL_PX, :PANEL_PX]
     assert whole[30, -40] > 240 and max(whole[30, 40], whole[-30, -40]) < 120
     sheet = np.array(Image.open(io.BytesIO(files[picture.stack])))
-    bright = np.argwhere(sheet[40 : TILE_PX - 40, picture.key * TILE_PX :][:, 40 : TILE_PX - 40] > 160)
-    size_mm = (np.ptp(bright, axis=0) + 1) * picture.field_mm / TILE_PX
+    side = len(sheet) // len(WINDOWS)
+    edge = side // 5
+    bright = np.argwhere(sheet[edge : side - edge, picture.key * side :][:, edge : side - edge] > 160)
+    size_mm = (np.ptp(bright, axis=0) + 1) * picture.field_mm / side
     assert size_mm == pytest.approx([20, 20], abs=1)
     for (x1, y1, x2, y2), axis in zip(picture.calipers, finding.measurements, strict=False):
         assert np.hypot(x2 - x1, y2 - y1) == pytest.approx(axis.value, abs=0.01)
@@ -51,3 +53,18 @@ def test_the_window_suits_the_place(point, window):
 
 def test_a_finding_without_a_place_has_no_picture():
     assert draw_finding(ball_volume(), Finding("declined"), (), stem="p") == (None, {})
+
+
+def test_the_sheet_holds_every_slice_through_a_lesion_at_the_scans_resolution():
+    volume = ball_volume(30, spacing_mm=(0.3, 0.3, 1), shape=(200, 200, 61))
+    finding = StandIn().measure(volume, lps=BALL_LPS)
+    picture, files = draw_finding(volume, finding, finding.measurements, stem="p")
+    assert set(np.diff(picture.images)) == {-1} and len(picture.images) > 40 and picture.step_mm == 1
+    assert picture.field_mm / (Image.open(io.BytesIO(files[picture.stack])).height / len(WINDOWS)) <= 0.3
+
+
+@pytest.mark.parametrize(("key", "images"), [(20, range(27, 14, -1)), (None, range(61, 0, -3))])
+def test_a_reports_finding_that_was_not_placed_gets_whole_slices(key, images):
+    finding = Finding("declined", key_slice=key, reported=Reported((12,), "lung"))
+    picture, _ = draw_finding(ball_volume(shape=(64, 56, 61)), finding, (), stem="p")
+    assert (picture.images, picture.field_mm, picture.window) == (tuple(images), 64, 0)
