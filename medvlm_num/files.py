@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from dicom_tools import InputError
 
@@ -42,7 +42,7 @@ def make_private(folder: Path, names: Iterable[str]) -> None:
             path.chmod(mode & 0o700)
 
 
-def private_file(path: Path, mode: str = "w", **options: Any) -> IO[Any]:
+def private_file(path: Path, mode: str = "w", **options: Any) -> Any:
     """Open a new file that only its owner can read."""
     path.unlink(missing_ok=True)
     return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600), **options)

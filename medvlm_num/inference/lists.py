@@ -77,6 +77,7 @@ def _points(given: Any, name: str, where: str) -> list[list[float]]:
         return []
     if not isinstance(given, str | list | tuple):
         return [_point(given, name, where)]
+    parts: list[Any]
     if isinstance(given, str):
         parts = [given] if read_coordinates(given, 3) else given.split("|" if "|" in given else ";")
     else:

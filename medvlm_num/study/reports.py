@@ -77,7 +77,7 @@ def _differs(text: str, identity: Series) -> str:
 
 def _is_named(stated: str, own: str) -> bool:
     """The family name must be there, and the given name or its initial too if anything else is."""
-    family, given, *_ = [*map(_words, own.split("^") if "^" in own else own.split()), [], []]
+    family, given, *_ = map(_words, [*(own.split("^") if "^" in own else own.split()), "", ""])
     words = [word for word in _words(stated) if word not in _TITLES]
     rest = [word for word in words if word not in family]
     has_given = not (given and rest) or given[0] in rest or any(w in given[0][0] or given[0] == w[0] for w in rest)

@@ -37,8 +37,15 @@ def files_of(result: StudyResult, scans: Scans, *, key_images: bool) -> tuple[Fi
     """Make a study's files in memory, on its scans as they now are."""
     from pipelines.outputs.study_files import make_files  # highdicom is slow to import.
 
-    entries = tuple(replace(e, finding=scans.relocated(e.finding, e.reading.series)[1]) for e in result.entries)
-    return make_files(replace(result, entries=entries), scans, key_images=key_images)
+    entries = []
+    for entry in result.entries:
+        try:
+            entries.append(replace(entry, finding=scans.relocated(entry.finding, entry.reading.series)[1]))
+        except InputError as error:  # An SR without one of the numbers would pass for the whole.
+            if entry.measurements:
+                raise InputError(f"{error}: put it back, or reject that finding") from None
+    files, contents = make_files(replace(result, entries=tuple(entries)), scans, key_images=key_images)
+    return replace(files, look=result.look), contents
 
 
 def update_files(folder: ResultFolder, key: str, scans: Scans | None = None) -> StudyResult:

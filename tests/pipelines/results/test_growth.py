@@ -9,14 +9,13 @@ from itertools import count
 
 import pytest
 
-from dicom_tools import InputError
+from dicom_tools import InputError, read_volume
 from medvlm_num.study import Observation
 from pipelines.outputs.publish import refresh
 from pipelines.results import ResultFolder, read_results
 from pipelines.results.calipers import caliper_finding
 from pipelines.results.database import Database
 from tests.pipelines.clinic import BALL
-from tests.pipelines.stand_in import ball_volume
 
 # Ann and Bea have one patient ID. Each person's lesions have sizes that nobody else's have.
 STUDIES = {"a1": ("Ann", 12), "a2": ("Ann", 14), "a3": ("Ann", 16), "b1": ("Bea", 22), "b2": ("Bea", 24)}
@@ -82,7 +81,9 @@ def test_no_reading_or_decision_is_lost_and_none_changes_patient(clinic, seed):
             store, key, choice = folder.store, result.study.key, rng.choice(["accept", "reject", "draw", "comment"])
             if choice == "draw":
                 half = STUDIES[result.study.accession][1] / 2
-                drawn = caliper_finding(ball_volume(), [(6 - half, -4, 10), (6 + half, -4, 10)])
+                drawn = caliper_finding(
+                    read_volume(places[result.study.accession]), [(6 - half, -4, 10), (6 + half, -4, 10)]
+                )
                 observation = Observation("reader", drawn, maker="calipers", author="R")
                 judged[key, entry.id] = store.add_reading(key, observation, entry_id=entry.id).reading.id
             elif choice == "comment":
@@ -112,5 +113,5 @@ def test_no_reading_or_decision_is_lost_and_none_changes_patient(clinic, seed):
         place.rename(clinic.root / name)
     clinic.batch()
     with ResultFolder(clinic.out) as folder:
-        assert all(map(folder.has_files, folder.results()))
+        assert [(r.study.accession, r.reason) for r in folder.results() if not folder.has_files(r)] == []
         assert len(clinic.rows("kind", where="")) == sum(len(result.entries) for result in folder.results())

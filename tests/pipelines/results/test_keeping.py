@@ -215,3 +215,16 @@ def test_a_reader_who_rejects_while_a_batch_measures_has_the_last_word(clinic, m
     monkeypatch.setattr(StandIn, "_visit", reject)
     clinic.batch(f"a,{BALL},T1", model="b" * 64)
     assert clinic.rows("long_mm", "counts") == [("", "no")] * 2 and not list(clinic.out.glob("dicom/*/*"))
+
+
+def test_a_series_that_has_been_replaced_fails_its_study_until_its_finding_is_rejected(clinic):
+    study = clinic.scan("a")
+    clinic.batch(f"a,{BALL},T1")
+    shutil.rmtree(study)
+    clinic.scan("a", shift_mm=-300, series_number=2)
+    clinic.batch("a,6,-4,-290,T2")
+    assert clinic.rows("lesion", "long_mm") == [("T1", "11.0"), ("T2", "11.0")]
+    assert "reject that finding" in clinic.studies("reason")[0][0]
+    clinic.command("decide", clinic.out, "T1", "--reject")
+    clinic.batch("a,6,-4,-290,T2")
+    assert clinic.studies("status") == [("measured",)] and len(list(clinic.out.glob("dicom/*/SR*"))) == 1

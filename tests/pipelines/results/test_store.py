@@ -1,4 +1,6 @@
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -224,3 +226,18 @@ def test_a_removed_baseline_is_in_no_change(store):
     later = visit(store, "2024-04-01", followed(only(store, first).id, 0, 20, "2024-01-01"))
     store.remove([first])
     assert (size(store, later), only(store, later).finding.change) == (20, None)
+
+
+def test_readers_in_two_connections_lose_nothing_and_only_one_wins_a_race(tmp_path):
+    stores = [Store(tmp_path / "store.sqlite") for _ in range(2)]
+    key = visit(stores[0], "2024-01-01", lesion(0, 10))
+    seen = only(stores[0], key)
+
+    def draw(n):
+        with suppress(Conflict):
+            stores[n % 2].add_reading(key, lesion(0, 11 + n, maker="calipers"), entry_id=seen.id, expect=seen.version)
+        stores[n % 2].comment(key, seen.id, str(n), **ANN)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(draw, range(8)))
+    assert [(len(only(store, key).comments), len(only(store, key).history)) for store in stores] == [(8, 10)] * 2
