@@ -19,6 +19,7 @@ def main() -> None:
         "organs": [],
         "interfaces": [],
         "batch": [],
+        "listening": [],
         "store": [],
         "text": [args.reference_data],
         "questions": [],

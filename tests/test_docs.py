@@ -220,10 +220,24 @@ def test_batches_here_and_on_a_cluster(demo, capsys):
     assert {row["source"].split()[0] for row in read_rows(Path("tried/measurements.csv"))} >= {"point", "question"}
 
 
-def test_pacs(need, here, capsys):
+def test_pacs(need, here, capsys, monkeypatch):
     files = write_ct_series(make_phantom(z_range_mm=(0, 5), size=256), "scanner", study_date="2025-03-02")
-    with running_orthanc(need, here) as url, running_archive() as (address, received):
+    port, move_port = unused_port(), unused_port()
+    classic = {
+        "DicomServerEnabled": True,
+        "DicomPort": port,
+        "DicomModalities": {"us": ["MEDVLM", "127.0.0.1", move_port]},
+    }
+    monkeypatch.setattr("pipelines.listen.Listener.serve", lambda listener, stop: listener.work())
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    with running_orthanc(need, here, **classic) as url, running_archive() as (address, received):
         DicomWeb(url).send(files)
-        places = {"https://pacs.example/dicom-web": url, "dicom://ARCHIVE@pacs.example:104": address}
+        places = {
+            "https://pacs.example/dicom-web": url,
+            "fetch dicom://ARCHIVE@pacs.example:104": f"fetch dicom://ORTHANC@127.0.0.1:{port}",
+            "dicom://ARCHIVE@pacs.example:104": address,
+            **{"--move 11113": f"--move {move_port}", "--port 11112": "--port 0"},
+            **dict.fromkeys(["10.0.0.5", "10.0.0.9"], "127.0.0.1"),
+        }
         manual.follow("docs/pacs.md", replace=places)
     assert sorted(received) == ["OT", "SR"] and "Studies sent: 1" in capsys.readouterr().out

@@ -23,6 +23,7 @@ from dicom_tools.volume import Volume
 
 SERIES_NUMBER = 9003
 MAX_LABELS = 255
+LIGHTNESS, CHROMA, GOLDEN_ANGLE = 70.0, 50.0, 2.4
 
 
 @dataclass
@@ -108,6 +109,7 @@ def segmentation(layer: Layer, algorithm: Algorithm, *, number: int = 1) -> Data
 
 def _segment(number: int, group: Group, algorithm: Algorithm) -> Dataset:
     (category, kind), (site, side) = category_and_type(group.finding), site_and_side(group.finding)
+    hue = number * GOLDEN_ANGLE  # OHIF warns of a segment without a colour.
     made_by = hd.AlgorithmIdentificationSequence(MANUFACTURER, codes.DCM.ArtificialIntelligence, algorithm.version)
     segment = hd.seg.SegmentDescription(
         number,
@@ -119,6 +121,7 @@ def _segment(number: int, group: Group, algorithm: Algorithm) -> Dataset:
         tracking_uid=group.uid,
         tracking_id=group.name,
         anatomic_regions=[site] if site and site != kind else None,
+        display_color=hd.color.CIELabColor(LIGHTNESS, CHROMA * np.cos(hue), CHROMA * np.sin(hue)),
     )
     if side and site == kind:
         modified = segment.SegmentedPropertyTypeCodeSequence[0]

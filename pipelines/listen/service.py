@@ -131,10 +131,10 @@ def listening(
             stack.enter_context(FileLock(folder.private / "listen.lock", timeout=0, mode=0o600))
         except Timeout:
             raise InputError("another listener is receiving into this output folder") from None
-        inbox = Inbox(folder.path / RECEIVED)
         batch = Batch(
             folder, settings, model, stack.enter_context(closing(LocalWorkers(workers, preload=model.modules)))
         )
         batch.measure(Plan([], []))  # A model that does not load should stop us before anything is acknowledged.
+        inbox = Inbox(folder.path / RECEIVED)  # Only now does the quiet begin, since no sender could reach us before.
         server = stack.enter_context(receiving(address, inbox.save, callers=callers, tls=tls))
         yield Listener(server.server_address[:2], inbox, folder, batch, delivery, quiet_s, say)  # type: ignore[arg-type]

@@ -20,7 +20,7 @@ _WHITE = 99  # A percentile, so that metal does not darken the rest.
 _GOLDEN = 0.618  # Steps round the colour wheel by this share keep neighbours in the list apart.
 
 
-def draw_overview(volume: Volume, findings: Sequence[Finding]) -> bytes:
+def draw_overview(volume: Volume, findings: Sequence[Finding], *, verified: bool = False) -> bytes:
     """Return a JPEG. From the front an outline is the structure's silhouette; in the slice it is its section."""
     volume = volume.axial()
     plane = Plane(volume)
@@ -43,7 +43,9 @@ def draw_overview(volume: Volume, findings: Sequence[Finding]) -> bytes:
             draw.text((x + 175, y), text, (235, 238, 242) if finding.status == "measured" else AMBER, font())
             y += ROW_PX
     number = volume.sources[key].number
-    draw.text((MARGIN_PX, height - 30), "Survey. Unverified. Research use only.", GREY, font())
+    draw.text(
+        (MARGIN_PX, height - 30), f"Survey. {'Signed' if verified else 'Unverified'}. Research use only.", GREY, font()
+    )
     draw.text((PANEL_PX + MARGIN_PX, height - 30), "" if number is None else f"image {number}", GREY, font())
     return jpeg(canvas, subsampling="4:2:2")
 

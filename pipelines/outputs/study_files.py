@@ -26,7 +26,7 @@ def make_files(result: StudyResult, scans: Scans, *, key_images: bool = True) ->
     volumes = [scans.holding(entry.finding, entry.reading.series) for entry in entries]
     axial = {volume: volume.axial() for volume in dict.fromkeys(volumes)}
     shown = [(entry, axial[volume]) for entry, volume in zip(entries, volumes, strict=True)]
-    pictures, contents = _pictures(shown, f"pictures/{key}")
+    pictures, contents = _pictures(shown, f"pictures/{key}", verified=bool(result.signature))
     # Free text has no kind.
     counted = [(e, v) for e, v in shown if e.measurements and e.finding.kind and e.finding.status != "declined"]
     if counted:
@@ -62,18 +62,20 @@ def _group(entry: Entry, volume: Volume) -> export.Group:
     return export.Group(volume, entry.finding, entry.measurements, None if reading.maker == "model" else reading.author)
 
 
-def _pictures(shown: Shown, folder: str) -> tuple[dict[str, Picture], dict[str, bytes]]:
+def _pictures(shown: Shown, folder: str, *, verified: bool) -> tuple[dict[str, Picture], dict[str, bytes]]:
     """Draw each finding, and all the structures of a survey in one overview. Pictures are by their entry's `look`."""
     pictures: dict[str, Picture] = {}
     contents: dict[str, bytes] = {}
     surveyed = [(entry, volume) for entry, volume in shown if entry.reading.source == "survey"]
     if surveyed:
         name = f"{folder}/overview.jpg"
-        contents[name] = draw_overview(surveyed[-1][1], [entry.finding for entry, _ in surveyed])
+        contents[name] = draw_overview(surveyed[-1][1], [entry.finding for entry, _ in surveyed], verified=verified)
         pictures = {entry.look: Picture(name) for entry, _ in surveyed}
     for number, (entry, volume) in enumerate(shown, 1):
         if entry.reading.source != "survey":
-            picture, drawn = draw_finding(volume, entry.finding, entry.measurements, stem=f"{folder}/{number}")
+            picture, drawn = draw_finding(
+                volume, entry.finding, entry.measurements, stem=f"{folder}/{number}", verified=verified
+            )
             pictures |= {entry.look: picture} if picture else {}
             contents |= drawn
     return pictures, contents
