@@ -44,7 +44,7 @@ def send(study: Path, port: int) -> bool:
 
 @contextmanager
 def listener(out: Path, port: int, quiet_s: float) -> Iterator[subprocess.Popen]:
-    words = ["listen", "--out", out, "--port", port, "--quiet", quiet_s, "--workers", 1, "--device", "cpu"]
+    words = ["listen", "--out", out, "--port", port, "--quiet", quiet_s, "--device", "cpu"]
     with subprocess.Popen([*MEDVLM, *map(str, words)], stdout=subprocess.PIPE, text=True) as process:
         try:
             need(process.stdout and process.stdout.readline().startswith("Listening"), "the listener did not start")
@@ -80,7 +80,7 @@ def recovery(folder: Path, count: int) -> None:
             senders.shutdown()
             while any((out / "received/._waiting").iterdir()) and process.poll() is None:
                 time.sleep(1)
-    batch = [*MEDVLM, "batch", folder / "in", "--out", folder / "batched", "--workers", "1", "--device", "cpu"]
+    batch = [*MEDVLM, "batch", folder / "in", "--out", folder / "batched", "--device", "cpu"]
     subprocess.run(batch, check=True, capture_output=True)
 
     def rows(results: str, table: str) -> list[str]:
