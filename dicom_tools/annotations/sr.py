@@ -220,7 +220,9 @@ def _group(container: Dataset, author: str | None) -> MeasurementGroup:
     label = (value(_COMMENT) or (meaning(typed[0], "ConceptCodeSequence") if typed else "")) if tool else ""
     return MeasurementGroup(
         name,
-        *map(value, (_TRACKING_UID, _FINDING, _SITE)),  # type: ignore[arg-type]
+        tracking_uid=value(_TRACKING_UID),
+        finding=value(_FINDING),
+        site=value(_SITE),
         measurements=tuple(filter(None, map(_measurement, numbered))),
         graphics=tuple(dict.fromkeys([*regions, *filter(None, map(_graphic, inner))])),
         segment=segments[0] if segments else None,

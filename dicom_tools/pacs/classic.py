@@ -205,7 +205,8 @@ class DicomNode(Archive):
 
 def _identifier(level: str, values: Mapping[str, str | None]) -> Dataset:
     query = Dataset()
-    query.update({"QueryRetrieveLevel": level, **values})
+    for keyword, value in {"QueryRetrieveLevel": level, **values}.items():
+        setattr(query, keyword, value)
     if not all(value.isascii() for value in values.values() if value):
         query.SpecificCharacterSet = UTF_8
     return query

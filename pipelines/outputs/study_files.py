@@ -31,7 +31,7 @@ def make_files(result: StudyResult, scans: Scans, *, key_images: bool = True) ->
     counted = [(e, v) for e, v in shown if e.measurements and e.finding.kind and e.finding.status != "declined"]
     if counted:
         contents[f"markups/{key}/calipers.mrk.json"] = export.slicer_markups([_group(*pair) for pair in counted])
-    # A survey's outlines cover most slices, and writing them takes several times as long as measuring them.
+    # A survey's outlines cover most slices, so their SEG would be larger than all else together.
     is_wanted = result.settings.get("survey_outlines")
     outlined = [_group(e, v) for e, v in counted if is_wanted or e.reading.by_hand or e.reading.source != "survey"]
     layers = export.layers(outlined)

@@ -9,7 +9,7 @@ from medvlm_num.text import NODE
 from pipelines.results.sites import site_in
 
 _LESION = re.compile(
-    r"gtv|tum(?:ou?|eu)r|l[eä]sion|nodul|neoplas|metast|carcinom|sarcom|cancer|adenopath|[a-z]{3}omas?\b"
+    r"gtv|tum(?:ou?|eu)r|l[eä]sion|nodul|neoplas|metast|carcinom|sarcom|cancer|adenopath|opacit|[a-z]{3}omas?\b"
     r"|\b(?:mass(?:es)?|mets?|nodes?|lns?|cysts?|target|primary|hcc|n?sclc|gg[on])\b"
 )
 # Margins, dose levels and what is left of an organ are drawn round a lesion, and often named after it.
@@ -19,7 +19,7 @@ _ROUND_A_LESION = re.compile(
 )
 _LESS_THE_GTV = re.compile(r"([a-z]{4}[a-z _]*)[-–−][ _]*gtv")
 _NODAL_LEVEL = re.compile(r"^lns? (?:neck|ax|imn|sclav|pelvics?)\b|sinoatrial|atrioventric")
-_UNNAMED = re.compile(r"(?:segment|roi|label|region|contour) ?\d*")
+_UNNAMED = re.compile(r"(?:segment|roi|label|region|contour)[ -]*\d*")
 _PLANNING_TYPES = re.compile(
     r"[pc]tv|avoidance|external|support|bolus|cavity|control|isocenter|fixation|.* (?:volume|region)"
 )

@@ -56,7 +56,7 @@ def _is_sparse(region: Region) -> bool:
 
 
 def _width_mm(region: Region) -> float:
-    return float((region.crop.shape * region.volume.spacing_mm)[:2].max())
+    return float(np.multiply(region.crop.shape, region.volume.spacing_mm)[:2].max())
 
 
 def _touches_edge(region: Region) -> bool:

@@ -19,7 +19,7 @@ def test_the_name_decides_where_every_region_is_typed_organ(name):
 
 
 def test_the_type_decides_where_the_name_says_nothing():
-    lesions = [("a", "GTV"), ("a", "Nodule"), ("Segment_1", "Tissue"), ("ROI 2", ""), ("GTV", "CTV")]
+    lesions = [("a", "GTV"), ("a", "Nodule"), ("Segment_1", "Tissue"), ("ROI-2", ""), ("GTV", "CTV")]
     others = [("Segment 4", "Liver"), ("tumour", "PTV"), ("a", "Tissue"), ("lesion", "DOSE_REGION")]
     assert [names_a_lesion(drawing(*names)) for names in (*lesions, *others)] == [True] * 5 + [False] * 4
     assert names_a_lesion(drawing("a", "Opacity", "Morphologically Altered Structure"))
