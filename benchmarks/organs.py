@@ -68,8 +68,8 @@ def accuracy(encoder: AnatomyEncoder, records: Sequence[Record]) -> None:
         for clipped in (False, True)[: 1 + (scan.shape[2] > 1)]:
             seen = Volume(scan.hu.clip(*SOFT_WINDOW_HU), scan.affine) if clipped else scan
             for name, what, value, passed in scores(encoder, seen, own):
-                group = "aorta" if name in s.AORTIC_LEVELS and "one slice" in what else name
-                figures[group.removeprefix("left ").removeprefix("right "), what, clipped].append((value, passed))
+                group = "aorta" if name in s.AORTIC_LEVELS else name.removeprefix("left ").removeprefix("right ")
+                figures[group, what, clipped].append((value, passed))
     print("| Structure | Figure | Clipped | Count | No value | Objected to | Median | Worst | Median, signed |")
     print("|---" * 9 + "|")
     for (name, what, clipped), rows in sorted(figures.items()):

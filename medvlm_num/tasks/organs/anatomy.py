@@ -289,7 +289,7 @@ def _diameter(draft: Draft, shape: Shape, n: int | None, largest: str) -> tuple[
         if n is not None or len(bulges) == 1:
             bulges = bulges[tube.ns == size.n]
         else:  # Its ends turn into the arch or the iliac arteries.
-            bulges = tube.steady(bulges.astype(float))[_AROUND + 1 : -_AROUND - 1] > 0.5
+            bulges = geometry.steady(bulges.astype(float), shape)[_AROUND + 1 : -_AROUND - 1] > 0.5
         if bulges.any():
             text = f"the {name} is far from round in places, and may be wider than this there: check the outline"
             draft = replace(draft, objections=(Objection("review", "not round", text),))

@@ -182,6 +182,17 @@ def density(shape: Shape, hu: np.ndarray, n: int | None) -> tuple[np.ndarray, fl
     return hu[core.view(bool).reshape(inside.shape) if core.any() else inside], float(hu[inside].mean())
 
 
+def steady(values: np.ndarray, shape: Shape) -> np.ndarray:
+    """Return the running median of a value per cut."""
+    return ndimage.median_filter(values, 2 * round(STRETCH_MM / 2 / shape.step_mm) + 1, mode="mirror")
+
+
+def widest(widths: np.ndarray, shape: Shape) -> int:
+    """Return the place of the cut whose width is the largest running median."""
+    medians = steady(widths, shape)
+    return int((np.abs(widths - medians.max()) + medians.max() - medians).argmin())
+
+
 @dataclass(frozen=True)
 class Tube:
     """A tube's cuts, each as the ellipse with its moments, and how wide they are at right angles to its path.
@@ -222,21 +233,13 @@ class Tube:
         """Which cuts are far from round."""
         return self.across_mm[:, 1] > MAX_ELONGATION * self.across_mm[:, 0]
 
-    def steady(self, values: np.ndarray) -> np.ndarray:
-        """Return the running median of a value per cut."""
-        return ndimage.median_filter(values, 2 * round(STRETCH_MM / 2 / self.shape.step_mm) + 1, mode="mirror")
-
     def diameter(self, n: int | None, *, round_: bool) -> Size:
         """On slice `n`, or at its largest. A tube that is not `round_` by nature has its longest diameter."""
         shortest, widths = self.across_mm.T
         if round_:
             mean = np.maximum(self.across_mm.mean(1), widths - ROUND_WITHIN_MM)
             widths = np.where(self.elongated, shortest, mean)
-        if n is None:
-            steady = self.steady(widths)
-            at = int((np.abs(widths - steady.max()) + steady.max() - steady).argmin())
-        else:
-            at = int(np.searchsorted(self.ns, n))
+        at = widest(widths, self.shape) if n is None else int(np.searchsorted(self.ns, n))
         # The calipers are the chord of the slice's own ellipse, through its centre, that has this length.
         variances, ways = np.linalg.eigh(self.spreads[at])
         half = widths[at] / FINE_MM / 2
@@ -254,7 +257,7 @@ def inscribed(shape: Shape, n: int | None) -> Size:
         centre = (np.array(cv2.minMaxLoc(depth)[3]) + 0.5) / _INSCRIBED_ZOOM - 1.5
         offsets = np.concatenate(shape.contours(at)) - centre
         sizes.append(shape.calipers(centre + np.outer([-1, 1], offsets[(offsets**2).sum(1).argmin()]), at))
-    return max(sizes, key=lambda size: size.value)
+    return sizes[widest(np.array([size.value for size in sizes]), shape)]
 
 
 def chest_width(right: Shape, left: Shape, places: range) -> Size | None:

@@ -19,6 +19,7 @@ from medvlm_num.tasks.organs.slab import Slab
 
 SEEN = FEATURES + 4  # The length of what `Marked.seen` returns.
 SURE = 0.85  # A structure is there only if the encoder is this sure of some of it.
+GUESS_DOUBT = 0.5  # An organ of which more than this is left open was not found.
 MIN_AREA_MM2 = 60.0
 PIECE_SHARE = 0.1  # A smaller piece than this share of the largest is a stray.
 MIN_TUBE_MM = 10.0
@@ -93,6 +94,8 @@ class Marking:
         kept = self._pieces(structure, part, inside, box[0].start)
         if kept is None:
             return None
+        if structure in s.TUBES:
+            kept = _each_slice(_largest_piece, kept)
         near, core = (_each_slice(change, kept.view(np.uint8), _SQUARE) for change in (cv2.dilate, cv2.erode))
         shares = np.where(kept, part, np.minimum(part, 127) * near)
         tight = bounds(near, (0, 1, 1))
@@ -113,7 +116,9 @@ class Marking:
         whole = [np.zeros((len(chances), *values.shape[1:])) for values in sums]
         for into, values in zip(whole, sums, strict=True):
             into[box[0]] = values
-        return Marked(shape, *whole)
+        marked = Marked(shape, *whole)
+        guessed = structure not in (*s.TUBES, *s.TISSUES) and marked.doubt(slice(None)) > GUESS_DOUBT
+        return None if guessed else marked
 
     def _row(self, structure: str, chances: np.ndarray | None = None) -> np.ndarray:
         chances = self._chances if chances is None else chances
@@ -189,6 +194,11 @@ class Marking:
                 closer = cut_out(image, -at, shares.shape[1:], 0) * cv2.dilate((shares[n] > 127).view(np.uint8), reach)
                 if np.count_nonzero(closer > 127) * FINE_MM**2 > MIN_AREA_MM2 and closer.max() > 255 * SURE:
                     shares[n] = cv2.addWeighted(closer, 0.6, shares[n], 0.4, 0)
+
+
+def _largest_piece(image: np.ndarray) -> np.ndarray:
+    count, pieces, stats, _ = cv2.connectedComponentsWithStats(image.view(np.uint8), connectivity=4)
+    return pieces == 1 + stats[1:, cv2.CC_STAT_AREA].argmax() if count > 2 else image
 
 
 def _cells(side: slice) -> slice:
