@@ -20,6 +20,7 @@ def main() -> None:
         "interfaces": [],
         "batch": [],
         "listening": [],
+        "page": [],
         "store": [],
         "text": [args.reference_data],
         "questions": [],

@@ -1,6 +1,7 @@
 """Every command and Python snippet in the manual runs as it is written, with real files for its placeholders."""
 
 import json
+import queue
 import re
 import shutil
 import subprocess
@@ -107,6 +108,16 @@ def test_reports_and_follow_up(demo, capsys):
     manual.follow("docs/follow-up.md")
     manual.follow("docs/response.md")
     assert re.search(r"DEMO-2 +2024-04-22 +[\d.]+ +PD", capsys.readouterr().out) and Path("sums.png").exists()
+
+
+def test_the_reading_page(demo, capsys, monkeypatch):
+    opened = queue.Queue()
+    monkeypatch.setattr("webbrowser.open", opened.put)
+    monkeypatch.setattr("pipelines.view.Server.serve_page", lambda _: None)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    manual.follow("docs/reading-page.md")
+    link = re.search(r"http://127\.0\.0\.1:\d+/\S+", capsys.readouterr().out)[0]
+    assert link in Path(opened.get(timeout=10).removeprefix("file://")).read_text()
 
 
 def test_reading(measurer, capsys):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from pathlib import Path
 
 from pipelines.cli.batch import print_summary
@@ -43,4 +44,5 @@ def run(args: argparse.Namespace) -> int:
         print(f"\nPictures with calipers: {args.out / 'pictures'}")
         print(f"For the response of DEMO-2: medvlm response {args.out}")
         print_summary(summary)
+        print(f"To read these studies: {shlex.join(['medvlm', 'view', str(root), '--out', str(args.out)])}")
     return int(bool(summary.studies.get("failed")))

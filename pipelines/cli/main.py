@@ -17,6 +17,7 @@ COMMANDS = {
     "studies": "list studies and series, and which would be used",
     "measure": "survey a scan, measure a lesion, answer a question, or check a report or an earlier scan",
     "batch": "measure many studies into CSV, DICOM SR and a review page",
+    "view": "open the reading page: click lesions, correct their calipers and sign the response",
     "pacs": "list or fetch a PACS's studies, or send it results",
     "listen": "receive studies by C-STORE, and measure them",
     "response": "give the RECIST 1.1 response per patient and time point",

@@ -10,7 +10,8 @@ from tests.pipelines.stand_in import read_rows
 def test_the_bundled_model_finds_the_phantoms_true_sizes(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert lines[-1] == f"Review page: {tmp_path / 'index.html'}"
+    assert lines[-2] == f"Review page: {tmp_path / 'index.html'}"
+    assert lines[-1].endswith(f": medvlm view {tmp_path / 'studies'} --out {tmp_path}")
     assert "Nothing was asked of DEMO-3, so it got a survey:" in lines
     rows = read_rows(tmp_path / "measurements.csv")
     assert {row["source"] for row in rows} == {"point", "report", "earlier study", "survey"}

@@ -1,5 +1,5 @@
-"""The offline review page."""
+"""The front end that the offline index.html and `medvlm view` share."""
 
-from pipelines.outputs.review.page import render_page
+from pipelines.outputs.review.page import render_live_page, render_page
 
-__all__ = ["render_page"]
+__all__ = ["render_live_page", "render_page"]

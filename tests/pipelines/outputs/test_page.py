@@ -1,8 +1,9 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from dicom_tools import Change, Measurement, Reported, Series
 from dicom_tools.candidate import Candidate
@@ -10,17 +11,18 @@ from dicom_tools.study import Study
 from medvlm_num.study import Observation, Scans
 from pipelines.outputs.publish import publish, update_files
 from pipelines.results import ResultFolder, Run
+from pipelines.results.decisions import import_decisions
+from tests.pipelines.browser import chromium, judge, watched
 from tests.pipelines.stand_in import BALL_LPS, StandIn, ball_volume, read_rows
 
 MARKUP = '</script><img src=x onerror="document.title=1">'
 FORMULA = '=HYPERLINK("x"),é'
-OFFLINE = """--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update
-    --disable-sync"""
+REASON = "a slice is cut short, " * 8 + "so the series cannot be used"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Two dates of one patient, a failed study, and 5,000 more findings."""
+    """Two dates of one patient, a failed study, and 1,000 more findings."""
     volume = ball_volume()
     plain = replace(StandIn().measure(volume, lps=BALL_LPS), tracking_id="T1", tracking_uid="2.25.1")
     first = replace(plain, long_axis=replace(plain.long_axis, value=8, low=7, high=9))
@@ -41,75 +43,127 @@ def folder(tmp_path_factory):
         for name, date, findings in (("a", "2024-01-01", [first]), ("b", "2024-05-01", [doubtful, named])):
             source = "earlier study" if name == "b" else "point"
             update_files(folder, record(name, "007", date, [Observation(source, f) for f in findings]), scans)
-        sizes = (Measurement("long axis", 20 + n / 100, 19, 71, "mm") for n in range(5000))
+        sizes = (Measurement("long axis", 20 + n / 20, 19, 71, "mm") for n in range(1000))
         unnamed = replace(plain, tracking_id="", tracking_uid="")
         record("0", "many", "", [Observation("question", replace(unnamed, long_axis=m), str(m)) for m in sizes])
-        record("d", "", "", [], status="failed", reason="a slice is cut short")
+        record("d", "", "", [], status="failed", reason=REASON)
         publish(folder)
     return folder.path
 
 
 @pytest.fixture(scope="module")
 def browser(need):
-    need(shutil.which("chromium"), "chromium is not installed")
-    with sync_playwright() as playwright:
-        flags = [*OFFLINE.split(), "--host-resolver-rules=MAP * ~NOTFOUND"]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+    with chromium(need) as browser:
+        yield browser
 
 
 @pytest.fixture
 def page(browser, folder):
-    page, problems = browser.new_page(), []
-    page.on("pageerror", problems.append)
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or problems.append(request))
-    page.goto((folder / "index.html").as_uri())
-    yield page
-    page.close()
-    assert not problems
+    with watched(browser) as context:
+        page = context.new_page()
+        page.goto((folder / "index.html").as_uri())
+        yield page
+
+
+def saved(page, path):
+    with page.expect_download() as download:
+        page.click("#save")
+    download.value.save_as(path)
+    return [(row["patient"], row["lesion"], row["decision"], row["long_mm"]) for row in read_rows(path)]
+
+
+def open_doubtful(page):
+    page.select_option("#filter", "To review")
+    page.locator("#rows tr").first.click()
 
 
 def test_the_doubtful_come_first_with_all_that_is_known_and_text_stays_text(page):
+    page.keyboard.press("Enter")
     expect(page.locator("#reason")).to_have_text(MARKUP)
     for words in ("11.0 mm", "10.0 to 12.5", "Reported20.0 mm", "8.0 × 7.0 mm", "+3.0 mm", "88 days"):
         expect(page.locator("#numbers")).to_contain_text(words)
-    expect(page.locator("#before-caption")).to_contain_text("2024-01-01")
+    expect(page.locator("#earlier")).to_contain_text("2024-01-01")
     expect(page.locator("#overview")).to_have_js_property("naturalWidth", 1024)
-    expect(page.locator("#now path")).to_have_count(3)  # Two calipers and the scale.
+    expect(page.locator("#later .caliper")).to_have_count(2)
+    ruler = page.locator("#later svg text").last.text_content()
+    for key in ("+", "+", "+", "ArrowDown"):
+        page.keyboard.press(key)
+    for pane in ("#earlier", "#later"):
+        expect(page.locator(pane)).to_contain_text("Image 5\n7 / 11")
+        expect(page.locator(f"{pane} svg text").last).not_to_have_text(ruler)
+    expect(page.locator(".caliper")).to_have_count(0)
     page.keyboard.press("ArrowRight")
-    expect(page.locator("#now path")).to_have_count(1)
-    page.keyboard.press("ArrowDown")
     expect(page.locator("#where")).to_contain_text(MARKUP)
     assert page.title() == "Measurements to review"
 
 
-def test_five_thousand_findings_sort_scroll_and_filter_with_few_rows_drawn(page):
-    rows = page.locator("tr[data-place]")
+def test_the_lists_sort_and_search_what_they_show_and_cut_nothing_off(page):
+    rows = page.locator("#rows tr")
     for _ in range(2):
         page.get_by_role("columnheader", name="Size").click()
     expect(rows.first).to_contain_text("70.0 ×")
-    page.locator("#scroller").evaluate("list => list.scrollTo(0, list.scrollHeight)")
-    expect(rows.last).to_have_attribute("data-place", "5002")
-    assert rows.count() < 60
-    page.fill("#search", "007 2024-05")
-    expect(rows).to_have_count(2)
+    page.click("#page-on")
+    expect(page.locator("#range")).to_have_text("101 to 200 of 1,003")
+    for search, count in (("007 2024-05", 2), ("1.b", 0), ("2.25.1", 0)):  # UIDs are not shown.
+        page.fill("#search", search)
+        expect(rows).to_have_count(count)
     page.click("#tab-studies")
-    expect(rows.first).to_contain_text("a slice is cut short")
+    expect(rows.first).to_contain_text(REASON)
+    page.fill("#search", "failed cannot be used")
+    expect(rows).to_have_count(1)
+    for width in (1280, 768):
+        page.set_viewport_size({"width": width, "height": 720})
+        assert page.locator("#scroller, td").evaluate_all("all => all.every((e) => e.scrollWidth <= e.clientWidth)")
 
 
-def test_decisions_outlive_a_reload_and_are_saved_as_a_safe_table(page, tmp_path):
-    for key in "arru":
-        page.keyboard.press(key)
+def test_nothing_is_decided_or_undone_unseen(page):
+    page.focus("#filter")
+    page.keyboard.press("r")
+    open_doubtful(page)
+    page.dblclick("#accept", delay=150)
+    expect(page.locator("#place")).to_have_text("2 of 2")
+    expect(page.locator("#accept")).to_be_enabled()
+    expect(page.locator("#decided")).to_have_text("1 of 1003 decided")
+    page.click("#undo")
+    expect(page.locator("#place")).to_have_text("1 of 2")
+    expect(page.locator("#decided")).to_have_text("0 of 1003 decided")
+    for key in "ar":
+        judge(page, key)
     page.reload()
-    expect(page.locator("#decided")).to_have_text("2 of 5003 decided")
-    with page.expect_download() as download:
-        page.click("#save")
-    download.value.save_as(tmp_path / "decisions.csv")
-    saved = [(r["patient"], r["lesion"], r["decision"], r["long_mm"]) for r in read_rows(tmp_path / "decisions.csv")]
-    assert saved == [("007", "T1", "accepted", "11"), ("007", f"'{FORMULA}", "rejected", "11")]
+    page.click("#back")
+    expect(page.locator("#summary")).to_contain_text("Nothing to review")
+    page.go_back()
+    page.click("#clear")
+    expect(page.locator("#decided")).to_have_text("1 of 1003 decided")
+
+
+def test_two_tabs_save_one_safe_table_which_loads_with_an_account_and_imports(page, folder, tmp_path):
+    other = page.context.new_page()
+    other.goto(page.url)
+    for tab in (page, other):
+        open_doubtful(tab)
+    judge(page, "a")
+    other.keyboard.press("ArrowRight")
+    judge(other, "r")
+    expect(page.locator("#decided")).to_have_text("2 of 1003 decided")
+    table = tmp_path / "decisions.csv"
+    assert saved(page, table) == [("007", "T1", "accepted", "11"), ("007", f"'{FORMULA}", "rejected", "11")]
+    other.close()
 
     page.evaluate("localStorage.clear()")
     page.reload()
-    expect(page.locator("#decided")).to_have_text("0 of 5003 decided")
-    page.set_input_files("#load-file", tmp_path / "decisions.csv")
-    expect(page.locator("#decided")).to_have_text("2 of 5003 decided")
+    judge(page, "a")
+    rows = [*read_rows(table), {"id": "f0", "decision": "accepted", "decided_at": ""}]
+    lines = ["Decision;ID;decided_at", *(f"{row['decision']};{row['id']};{row['decided_at']}" for row in rows)]
+    (resaved := tmp_path / "resaved.csv").write_text("\r\n".join(lines), "utf-16")
+    page.set_input_files("#load-file", resaved)
+    expect(page.locator("#banner")).to_contain_text("1 added; 1 left out, as the decision here is later; 1 left out")
+
+    with ResultFolder(shutil.copytree(folder, tmp_path / "copy")) as copy:
+        assert import_decisions(copy.store, table, author="Ann").added == 2
+
+
+def test_missing_pictures_are_named(page, folder, tmp_path):
+    page.goto(Path(shutil.copy(folder / "index.html", tmp_path)).as_uri())
+    page.keyboard.press("Enter")
+    expect(page.locator("#later")).to_contain_text("Its pictures are missing")
