@@ -93,7 +93,7 @@ def test_classic_query_get_move_and_earlier_studies(need, tmp_path, monkeypatch,
         for way, earlier, accessions in (([], [1], "23"), (["--move", ours], [], "123")):
             root = tmp_path / accessions
             code, said = command("fetch", url, "--study", "3", "--out", root, *way, "--earlier", *earlier)
-            assert code == 0 and f"Files fetched: {11 * len(accessions)}." in said
+            assert code == 0 and f"Files fetched: {11 * len(accessions)}." in said, said
             fetched = {study.identity.accession_number: study.read() for study in find_studies(root)}
             assert (
                 sorted(fetched) == list(accessions)
