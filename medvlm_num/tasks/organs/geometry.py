@@ -182,9 +182,13 @@ def density(shape: Shape, hu: np.ndarray, n: int | None) -> tuple[np.ndarray, fl
     return hu[core.view(bool).reshape(inside.shape) if core.any() else inside], float(hu[inside].mean())
 
 
+def _stretch(shape: Shape) -> int:
+    return 2 * round(STRETCH_MM / 2 / shape.step_mm) + 1
+
+
 def steady(values: np.ndarray, shape: Shape) -> np.ndarray:
     """Return the running median of a value per cut."""
-    return ndimage.median_filter(values, 2 * round(STRETCH_MM / 2 / shape.step_mm) + 1, mode="mirror")
+    return ndimage.median_filter(values, _stretch(shape), mode="mirror")
 
 
 def widest(widths: np.ndarray, shape: Shape) -> int:
@@ -257,7 +261,9 @@ def inscribed(shape: Shape, n: int | None) -> Size:
         centre = (np.array(cv2.minMaxLoc(depth)[3]) + 0.5) / _INSCRIBED_ZOOM - 1.5
         offsets = np.concatenate(shape.contours(at)) - centre
         sizes.append(shape.calipers(centre + np.outer([-1, 1], offsets[(offsets**2).sum(1).argmin()]), at))
-    return sizes[widest(np.array([size.value for size in sizes]), shape)]
+    # Its cuts are widest through its axis, a peak that a median would shave off.
+    means = ndimage.uniform_filter1d([size.value for size in sizes], _stretch(shape), mode="mirror")
+    return sizes[int(means.argmax())]
 
 
 def chest_width(right: Shape, left: Shape, places: range) -> Size | None:
