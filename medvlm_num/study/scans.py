@@ -173,7 +173,7 @@ def _check_images(volume: Volume, requests: Sequence[Request]) -> None:
         if request.image is not None:
             volume.slice_of_image(request.image)
         if request.question:
-            from medvlm_num.tasks.measuring.questions import named_slice
+            from medvlm_num.questions import named_slice
 
             named_slice(volume, request.question)
 
