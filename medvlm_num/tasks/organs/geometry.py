@@ -19,6 +19,7 @@ PATH_SMOOTHING_MM = 6.0
 STRETCH_MM = 12.0  # A diameter is a median over this much of a tube, so that one branch or bad slice does not set it.
 ROUND_WITHIN_MM = 1.5  # A round tube's diameter is its mean one, but never this much less than its longest.
 MAX_ELONGATION = 1.35  # Beyond it a round tube is turning or branching, and only its shortest diameter holds.
+MAX_PEAK = 1.1  # A tube along the slices is widest through its axis, by up to this over the running median.
 _DIRECTIONS = np.random.default_rng(0).standard_normal((400, 3))
 _INSCRIBED_ZOOM = 4
 
@@ -182,13 +183,9 @@ def density(shape: Shape, hu: np.ndarray, n: int | None) -> tuple[np.ndarray, fl
     return hu[core.view(bool).reshape(inside.shape) if core.any() else inside], float(hu[inside].mean())
 
 
-def _stretch(shape: Shape) -> int:
-    return 2 * round(STRETCH_MM / 2 / shape.step_mm) + 1
-
-
 def steady(values: np.ndarray, shape: Shape) -> np.ndarray:
     """Return the running median of a value per cut."""
-    return ndimage.median_filter(values, _stretch(shape), mode="mirror")
+    return ndimage.median_filter(values, 2 * round(STRETCH_MM / 2 / shape.step_mm) + 1, mode="mirror")
 
 
 def widest(widths: np.ndarray, shape: Shape) -> int:
@@ -261,9 +258,8 @@ def inscribed(shape: Shape, n: int | None) -> Size:
         centre = (np.array(cv2.minMaxLoc(depth)[3]) + 0.5) / _INSCRIBED_ZOOM - 1.5
         offsets = np.concatenate(shape.contours(at)) - centre
         sizes.append(shape.calipers(centre + np.outer([-1, 1], offsets[(offsets**2).sum(1).argmin()]), at))
-    # Its cuts are widest through its axis, a peak that a median would shave off.
-    means = ndimage.uniform_filter1d([size.value for size in sizes], _stretch(shape), mode="mirror")
-    return sizes[int(means.argmax())]
+    widths = np.array([size.value for size in sizes])
+    return sizes[int((widths * (widths <= MAX_PEAK * steady(widths, shape))).argmax())]
 
 
 def chest_width(right: Shape, left: Shape, places: range) -> Size | None:

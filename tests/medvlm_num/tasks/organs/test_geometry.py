@@ -87,6 +87,7 @@ def test_a_one_sided_bulge_is_sent_for_review():
 def test_the_pulmonary_artery_is_measured_across_its_axis_in_the_slice():
     scan, points = scene()
     artery = tube(points, 14, 90, 30) & ellipsoid(points, (45, 45, 45))
+    artery[:, :, 15] = tube(points, 20)[:, :, 15]  # One slice strays into the ventricle.
     anatomy = measured(scan, main_pulmonary_artery=artery)
     assert anatomy.draft("main pulmonary artery", "diameter").value == pytest.approx(28, abs=1.5)
 
