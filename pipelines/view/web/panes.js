@@ -1,6 +1,6 @@
 // Which study and series each pane shows, and where in it.
 
-import { $, make } from "../../outputs/review/web/dom.js";
+import { $, clamp, make } from "../../outputs/review/web/dom.js";
 import { current } from "../../outputs/review/web/shell.js";
 import { earlier, follow, later, lineUp, otherThan, showEarlier, stage, views } from "../../outputs/review/web/stage.js";
 import { WINDOWS } from "../../outputs/review/web/viewport.js";
@@ -66,7 +66,7 @@ function windowFor(finding) {
 }
 
 // Go to a finding's slice, and return whether it has one.
-export function reveal(view, finding) {
+function reveal(view, finding) {
   const { source } = view, centre = centreOf(finding), size = finding?.lines[0]?.mm ?? 0;
   if (!source || !finding || homeOf(finding) !== source.name) return false;
   const named = finding.image == null ? -1 : source.geometry.images.indexOf(finding.image);
@@ -74,7 +74,7 @@ export function reveal(view, finding) {
   if (!centre && !middle && named < 0) return false;
   const [x, y, n] = centre || middle ? source.fromLps(centre ?? middle) : [0, 0, named];
   const fieldMm = Math.min(view.wholeMm, finding.lesion && centre ? Math.max(CLOSE_UP_MM, CLOSE_UP_SIZES * size) : Infinity);
-  view.set({ n: centre || named < 0 ? n : named, fieldMm, centre: fieldMm < view.wholeMm ? [x, y] : [0, 0], window: windowFor(finding) });
+  view.set({ n: centre || named < 0 ? n : named, fieldMm, centre: [x, y], window: windowFor(finding) });
   return true;
 }
 
@@ -127,7 +127,15 @@ export async function arrange(key, entry, { beside = null } = {}) {
     for (const view of placed) view.set({ fieldMm });
     lineUp();
   } else if (isPaired) await align(own);
-  if (own === turn) follow(lead);
+  if (own !== turn) return;
+  if (placed.includes(lead)) fill(lead);
+  follow(lead);
+}
+
+// Pan no further than keeps the pane full of image.
+function fill(view) {
+  const spare = [view.source.widthMm - view.width / view.pxPerMm, view.source.heightMm - view.height / view.pxPerMm];
+  view.set({ centre: view.centre.map((mm, axis) => Math.sign(mm) * clamp(spare[axis] / 2, 0, Math.abs(mm))) });
 }
 
 function blank(view, message = "") {

@@ -273,6 +273,7 @@ def test_the_queue_by_touch_and_decisions_from_the_offline_page(browser, server,
         for kind, points in (("touchStart", [start]), ("touchMove", [end]), ("touchEnd", [])):
             touches = [{"x": x, "y": y} for x, y in points]
             session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": touches})
+            page.wait_for_timeout(150)  # A finger that leaves at speed is a fling, and the next tap only stops that.
         expect(page.locator("#numbers")).to_contain_text("Long axis35.")
         page.tap("#reject")
         expect(page.locator("#status")).to_contain_text("Rejected")

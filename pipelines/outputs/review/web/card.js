@@ -48,7 +48,7 @@ export function showCard(finding) {
   $("status").className = `pill ${standing}`;
   $("where").textContent = joined(
     f.lesion && f.label !== f.lesion && f.label, f.site !== nameOf(f) && f.site, f.date, f.series != null && `series ${f.series}`,
-    f.image != null && `image ${f.image}`, maker ? `${maker} by ${f.reader ?? "a person"}` : f.source && `from: ${f.source}`,
+    f.image != null && `image ${f.image}`, maker ? `${maker} by ${f.reader ?? "a person"}` : f.source === "reader" ? `clicked by ${f.reader}` : f.source && `from: ${f.source}`,
     f.decided_by && `${f.decision} by ${f.decided_by}`);
   $("reason").textContent = f.reason ?? "";
   $("answer").textContent = joined(f.source === "question" && f.status !== "declined" && f.answer, f.comment && `Comment: ${f.comment}`);
