@@ -53,21 +53,21 @@ class Embedded:
     shape: tuple[int, ...]
 
     def outline(
-        self, box: ArrayLike, *, inside: Sequence[ArrayLike] = (), outside: Sequence[ArrayLike] = ()
+        self, box: ArrayLike | None, *, inside: Sequence[ArrayLike] = (), outside: Sequence[ArrayLike] = ()
     ) -> np.ndarray:
         """SAM's own choice, [row, column], for a box (x0, y0, x1, y1) and points in and outside the object."""
         return self._decode(box, inside, outside, several=False)[0]
 
     def candidates(
-        self, box: ArrayLike, *, inside: Sequence[ArrayLike] = (), outside: Sequence[ArrayLike] = ()
+        self, box: ArrayLike | None, *, inside: Sequence[ArrayLike] = (), outside: Sequence[ArrayLike] = ()
     ) -> np.ndarray:
         """Three readings of the same prompt, [3, row, column]."""
         return self._decode(box, inside, outside, several=True)
 
     def _decode(
-        self, box: ArrayLike, inside: Sequence[ArrayLike], outside: Sequence[ArrayLike], *, several: bool
+        self, box: ArrayLike | None, inside: Sequence[ArrayLike], outside: Sequence[ArrayLike], *, several: bool
     ) -> np.ndarray:
-        prompts = {"input_boxes": self._scaled(box).reshape(1, 1, 4)}
+        prompts = {} if box is None else {"input_boxes": self._scaled(box).reshape(1, 1, 4)}
         if labels := [1] * len(inside) + [0] * len(outside):
             prompts["input_points"] = self._scaled([*inside, *outside])[None, None]
             prompts["input_labels"] = torch.tensor(labels)[None, None]

@@ -20,7 +20,7 @@ from medvlm_num.lora import adapter_state, load_adapter, merged_state
 from medvlm_num.model import NumberVLM
 from medvlm_num.settings import Settings
 
-FORMAT = 1
+FORMAT = 2  # It only adds to format 1: the outline backbone, and settings that have defaults.
 WEIGHTS, SETTINGS = "models/model.pt", "models/model.json"
 
 
@@ -28,6 +28,8 @@ def save_model(model: NumberVLM, folder: str | os.PathLike[str]) -> None:
     """Write a model into a bundle folder. Neither file is ever left half written."""
     origin = model.backbone.origin
     state = adapter_state(model) if origin else merged_state(model)
+    if model.settings.backbone["name"] == "outline":
+        state = {name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in state.items()}
     with replacing(Path(folder) / SETTINGS) as settings, replacing(Path(folder) / WEIGHTS) as weights:
         torch.save({name: tensor.cpu() for name, tensor in state.items()}, weights)
         stored = {"format": FORMAT, **asdict(model.settings.updated({"backbone": origin}))}
@@ -41,8 +43,8 @@ def read_settings(folder: str | os.PathLike[str]) -> Settings:
         stored = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} is not a saved model: {SETTINGS} is missing or damaged") from error
-    if (version := stored.pop("format", None)) != FORMAT:
-        raise InputError(f"{path} has format {version}, and this release reads format {FORMAT}: upgrade medvlm-num")
+    if (version := stored.pop("format", None)) not in (1, FORMAT):
+        raise InputError(f"{path} has format {version}, and this release reads up to {FORMAT}: upgrade medvlm-num")
     return Settings().updated(stored)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dicom_tools import InputError
+from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.model import NumberVLM
 
 _STOCK = "backbone.stock."
@@ -17,7 +18,7 @@ _STOCK = "backbone.stock."
 def add_lora(
     model: NumberVLM, *, rank: int = 16, alpha: int | None = None, targets: Sequence[str] | None = None
 ) -> NumberVLM:
-    """Freeze the decoder, and the compact model's encoder, and adapt their layers. The rest trains as before.
+    """Freeze the decoder, and a small model's encoders, and adapt their layers. The rest trains as before.
 
     A pretrained vision tower gets no LoRA, whatever its layers are called.
 
@@ -32,6 +33,9 @@ def add_lora(
     if rank < 1:
         raise InputError(f"a LoRA rank is at least 1, got {rank}")
     parts = [getattr(model.backbone, name) for name in ("encoder", "decoder") if hasattr(model.backbone, name)]
+    if isinstance(backbone := model.backbone, OutlineBackbone):  # Those of its parts that the records teach.
+        own = backbone.lesions, backbone.anatomy, backbone.decoder
+        parts = [part for part in own if next(part.parameters()).requires_grad]
     layers = [[name for name, m in part.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)] for part in parts]
     known = {name.rpartition(".")[2] for names in layers for name in names}
     if unknown := set(targets or ()) - known:

@@ -1,11 +1,10 @@
-"""Memory: keeping it between passes of a model, and advice when it runs out."""
+"""Advice when memory runs out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import torch
 
 from dicom_tools import InputError
@@ -15,14 +14,6 @@ TO_TRAIN = (
     "raise `train#trainer#accumulation_steps`, set `train#trainer#activation_checkpointing` to true, or lower "
     "`settings#views#max_slices` or a pretrained backbone's `image_px`"
 )
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse a pass's buffers, rather than give them back and fault them in again, which takes 8% of a look.
-
-    It keeps twice the largest block of up to 32 MiB that was ever freed: see M_MMAP_THRESHOLD in mallopt(3).
-    """
-    np.empty(30 << 20, np.uint8)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -72,8 +73,16 @@ class NumberVLM(nn.Module):
         strides = modix(embeddings, batch.in_prompt, embedded.slice_index, batch.step_mm, self.settings.modix)
         return DecoderInput(embeddings, self.backbone.place(strides.steps * batch.mask, embedded), embedded, strides)
 
-    def forward(self, prompts: Sequence[Prompt]) -> dict[str, Tensor]:
-        """Return `loss` for prompts that have answers, and its parts `text`, `numbers` and `focus`."""
+    def forward(self, examples: Sequence[Any]) -> dict[str, Tensor]:
+        """Return `loss` and its named parts, for prompts that have answers and for the backbone's own examples."""
+        prompts = [example for example in examples if isinstance(example, Prompt)]
+        others = [example for example in examples if not isinstance(example, Prompt)]
+        parts = {name: loss * len(prompts) for name, loss in self._answer_losses(prompts).items()} if prompts else {}
+        parts |= self.backbone.encoder_losses(others) if others else {}
+        parts = {name: loss / len(examples) for name, loss in parts.items()}
+        return {"loss": torch.stack(list(parts.values())).sum(), **parts}
+
+    def _answer_losses(self, prompts: Sequence[Prompt]) -> dict[str, Tensor]:
         batch = self.batch(prompts, with_answers=True)
         values = batch.values
         if self.training:  # Generation feeds back its own imperfect numbers, so later ones must not lean on them.
@@ -89,12 +98,11 @@ class NumberVLM(nn.Module):
             logits, targets = logits.float(), batch.ids.flatten()[batch.answer_at]
             text = functional.cross_entropy(logits, targets, reduction="sum") + self.codec.digit_loss(logits, targets)
             # Summed per answer: a mean over tokens would drown the one word that decides whether to answer.
-            parts = {
+            return {
                 "text": text / len(prompts) / 4,
                 "numbers": self.settings.codec.weight * numbers.sum() / len(prompts) / 8,
                 "focus": FOCUS_WEIGHT * self._focus_loss(given.embedded, prompts),
             }
-        return {"loss": torch.stack(list(parts.values())).sum(), **parts}
 
     def _focus_loss(self, embedded: Embedded, prompts: Sequence[Prompt]) -> Tensor:
         """Cross-entropy of the attention maps against the known masks, over the square root of their area."""

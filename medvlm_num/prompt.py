@@ -17,6 +17,8 @@ class Prompt:
 
     Attributes:
         images: [slices, 4, size, size] in [-1, 1]: three colour channels, and a marker of the place asked about.
+            Or [slices, features]: what one of the bundled model's encoders has already made of each slice.
+        overview: With such features of a lesion, what the encoders made of it as a whole.
         text: The question, with `[NUM]` for each of `values`.
         pixel_mm: The images' pixel size.
         step_mm: The distance between neighbouring slices.
@@ -32,6 +34,7 @@ class Prompt:
     answer: str = ""
     answer_values: tuple[float, ...] = ()
     target_map: np.ndarray | None = None
+    overview: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         for text, values in ((self.text, self.values), (self.answer, self.answer_values)):

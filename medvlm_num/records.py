@@ -13,15 +13,12 @@ import numpy as np
 
 from dicom_tools import InputError, Volume, read_volume
 from medvlm_num.files import replacing
+from medvlm_num.sites import SITES
 
 FORMAT = 1
 FILE_NAME = "records.jsonl"
 KINDS = ("lesion", "vessel", "structure", "scan", "conversation")
 SPLITS = ("train", "calibration", "val", "test")
-SITES = (
-    *("lung", "liver", "lymph node", "kidney", "adrenal", "pancreas", "spleen"),
-    *("bone", "pelvis", "abdomen", "chest", "neck", "soft tissue"),
-)
 DOUBTFUL = 255
 
 
@@ -43,8 +40,6 @@ class Record:
         site: Where a lesion lies: one of `SITES`, or empty if that is not known.
         words: What the report says of a lesion.
         labelled_by: Who drew the mask: "people" or "model". Empty if unknown, or if it is a plain shape through marks.
-        site, words: Where a lesion lies, such as "liver" or "lymph node", and what a report calls it.
-        labelled_by: Who or what drew the mask.
     """
 
     case: str

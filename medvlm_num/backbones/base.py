@@ -84,6 +84,10 @@ class Backbone(nn.Module, ABC):
     def embed(self, ids: Tensor, mask: Tensor, in_prompt: Tensor, prompts: Sequence[Prompt]) -> Embedded:
         """Merge the prompts' images into their left-padded tokens. All tensors are [batch, length]."""
 
+    def encoder_losses(self, examples: Sequence[Any]) -> dict[str, Tensor]:
+        """Return named losses, each summed over those of `examples` that teach an encoder alone."""
+        raise TypeError(f"this backbone learns from prompts, not from a {type(examples[0]).__name__}")
+
     def place(self, steps: Tensor, embedded: Embedded) -> Tensor:
         """Turn each token's step (0 for padding) into float32 positions [..., batch, length]."""
         return steps.cumsum(-1) - steps

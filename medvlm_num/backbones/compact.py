@@ -1,27 +1,24 @@
-"""The bundled model's backbone, small enough to train on two CPU cores."""
+"""A backbone of new weights that reads its numbers off the image: that of grounding, and of format 1 checkpoints."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import cycle
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import Cache, LlamaConfig, LlamaModel
 
-from medvlm_num.backbones.base import Backbone, Embedded, with_slices
-from medvlm_num.backbones.llama_step import llama_step
+from medvlm_num.backbones.base import Embedded, with_slices
 from medvlm_num.backbones.projector import Projector
 from medvlm_num.backbones.slice_encoder import SliceEncoder, Stacks
-from medvlm_num.backbones.vocabulary import ANSWER, END, SLICE, Vocabulary
+from medvlm_num.backbones.words import WordBackbone
 from medvlm_num.positions import Layout, Shape, edge_weights, make_position
-from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.prompt import Prompt
 
 CONTEXT = 64
 
 
-class CompactBackbone(Backbone):
+class CompactBackbone(WordBackbone):
     """A convolutional slice encoder, a projector and a small Llama decoder.
 
     Args:
@@ -47,44 +44,18 @@ class CompactBackbone(Backbone):
         positions: str | None = None,
         edge_weight: float = 0.0,
     ) -> None:
-        super().__init__()
-        self.vocabulary = Vocabulary(words)
-        self.width, self.slice_tokens = width, grid**2 + 1
-        self.num_id, self.end_id, self.slice_id = (self.vocabulary.ids[token] for token in (NUM, END, SLICE))
+        super().__init__(words, width)
+        self.slice_tokens = grid**2 + 1
         self.context = nn.Sequential(nn.Linear(width + 2, CONTEXT), nn.GELU())
         self.encoder = SliceEncoder(channels, CONTEXT)
         self.projector = Projector(channels[1], channels[2], width, grid)
         self.patch_code = nn.Parameter(torch.randn(self.slice_tokens, width) / 2)
-        size = len(self.vocabulary.tokens)
-        self.decoder = LlamaModel(
-            LlamaConfig(
-                vocab_size=size,
-                hidden_size=width,
-                intermediate_size=3 * width,
-                num_hidden_layers=layers,
-                num_attention_heads=heads,
-                initializer_range=0.05,
-                # At these lengths it trains faster than the fused kernel.
-                attn_implementation="eager",  # type: ignore[call-arg]
-            )
-        )
-        nn.init.normal_(self.decoder.embed_tokens.weight, std=0.5)
-        self.head = nn.Linear(width, size, bias=False)
+        self.build_decoder(layers, heads)
         self.position = make_position(positions, Shape(width, layers, heads, grid)) if positions else None
         self.edge_weight = edge_weight
 
-    def prompt_ids(self, text: str, prompt: Prompt) -> list[int]:
-        slices = [self.slice_id] * (self.slice_tokens * len(prompt.images))
-        return [*self.vocabulary.encode(text), *slices, self.vocabulary.ids[ANSWER]]
-
-    def answer_ids(self, text: str) -> list[int]:
-        return self.vocabulary.encode(text)
-
-    def answer_text(self, ids: Sequence[int]) -> str:
-        return self.vocabulary.decode(ids)
-
-    def embed_tokens(self, ids: Tensor) -> Tensor:
-        return self.decoder.embed_tokens(ids)
+    def tokens_per_slice(self, prompt: Prompt) -> int:
+        return self.slice_tokens
 
     def embed(self, ids: Tensor, mask: Tensor, in_prompt: Tensor, prompts: Sequence[Prompt]) -> Embedded:
         text = self.embed_tokens(ids)
@@ -127,25 +98,5 @@ class CompactBackbone(Backbone):
         tokens = self.projector(coarse, middle, logits, stacks) + self.patch_code
         return list(zip(tokens.split(sizes), logits.split(sizes), strict=True))
 
-    def decode(
-        self, embeddings: Tensor, positions: Tensor, mask: Tensor, cache: Cache | None, embedded: Embedded
-    ) -> Tensor:
-        # The layers are called directly: at this size the stock forward's bookkeeping costs as much as they do.
-        new, total = embeddings.shape[1], mask.shape[1]
-        visible = mask[:, None, None]
-        if new > 1:
-            order = torch.arange(total, device=mask.device)
-            visible = (visible & (order <= order[-new:, None])) | (order == order[-new:, None])
-        biases = torch.where(visible, 0.0, -1e9)[None]
-        if self.position:
-            biases = biases + self.position.bias(embedded.extras["layout"].grown(total), new)
-        if cache is not None:
-            return llama_step(self.decoder, embeddings, positions, cycle(biases), cache)
-        rotary = self.decoder.rotary_emb(embeddings, positions)
-        hidden = embeddings
-        for layer, bias in zip(self.decoder.layers, cycle(biases)):
-            hidden = layer(hidden, attention_mask=bias, position_embeddings=rotary)
-        return self.decoder.norm(hidden)
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        return self.head(hidden)
+    def position_biases(self, embedded: Embedded, total: int, new: int) -> Tensor | float:
+        return self.position.bias(embedded.extras["layout"].grown(total), new) if self.position else 0.0

@@ -11,16 +11,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from medvlm_num.backbones.resnet import WIDTHS, ResNet
+from medvlm_num.sites import SITES
 
 KINDS = ("lesion", "vessel", "anatomy")
-SITES = (
-    *("lung", "liver", "lymph node", "kidney", "adrenal", "pancreas", "spleen", "bone"),
-    *("pelvis", "abdomen", "chest", "neck", "soft tissue"),
-)
 WINDOWS, MARKS = 3, 5  # A look's channels: the image, and then what the user marked.
 CONTEXT, SUMMARY = 128, 128
 _UP = (32, 64, 96)  # The widths of the rising path, at a half, a quarter and an eighth of the size.
 SLICE_FEATURES = 2 * _UP[1]
+_WORD_GAIN = 8.0  # A sentence's vector has length 1.
 _WIDE_WEIGHT, _KIND_WEIGHT, _SITE_WEIGHT, _FINDING_WEIGHT = 0.3, 0.3, 0.08, 0.7
 
 
@@ -189,7 +187,9 @@ class LesionEncoder(nn.Module):
     def find(self, sweeps: Sequence[Sweep], words: Tensor) -> Tensor:
         """Return logits [sweeps, height / 4, width / 4] of where the lesion is. `words` has a vector per sweep."""
         half, x = self.resnet.stem(self._tensor(np.stack([sweep.image for sweep in sweeps])))
-        told = self.scale(self._tensor(np.log([(sweep.pixel_mm, 1, 4) for sweep in sweeps]))) + self.words(words)
+        told = self.scale(self._tensor(np.log([(sweep.pixel_mm, 1, 4) for sweep in sweeps]))) + self.words(
+            _WORD_GAIN * words
+        )
         quarter = self.resnet.stages[0](x)
         eighth = self.resnet.stages[1](quarter)
         x = self.narrow(self.resnet.stages[2](eighth + self.early(told)[..., None, None])) + told[..., None, None]

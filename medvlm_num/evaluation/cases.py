@@ -10,19 +10,27 @@ import numpy as np
 from dicom_tools import InputError, Measurement, Volume
 from dicom_tools.annotations import Region
 from dicom_tools.mask_geometry import MaskGeometry, measure_mask
+from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.evaluation.conversations import answer_to_score
-from medvlm_num.evaluation.statistics import box_iou
+from medvlm_num.evaluation.statistics import box_iou, dice
+from medvlm_num.questions import Intent
 from medvlm_num.records import Record
+from medvlm_num.tasks.lesions import search as outlining
+from medvlm_num.tasks.lesions.judging import judge, trace_points
+from medvlm_num.tasks.lesions.looks import Marks
 from medvlm_num.tasks.measuring import Measurer
 from medvlm_num.tasks.measuring.calipers import Calipers
 from medvlm_num.tasks.measuring.looks import whole_view
 from medvlm_num.tasks.measuring.reading import look
 from medvlm_num.tasks.measuring.search import glance, run_together
+from medvlm_num.tasks.organs import quantities_of, reference_anatomy, survey_of
+from medvlm_num.tasks.organs.structures import RATIO, UNITS
 from medvlm_num.text import find_measurements
 
 BLANK_HU = 40
 MAX_SLICES = 5
 ABSENT = "absent"
+_ON_A_SLICE = ("width", "depth", "area")
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Case:
         k: The slice asked about, for a structure or a vessel.
         offset: Where the thing lies in the image, which spans -1 to 1.
         attention, strides: Of the first look at a point: its `Reading.attention`, and each slice's MODIX stride.
-        box_iou, reader_mm: On a long axis: its box against the mask's, and each reader's own length.
+        box_iou, dice, reader_mm: On a long axis: its box and its outline against the mask, and each reader's length.
     """
 
     case: str
@@ -62,6 +70,7 @@ class Case:
     strides: tuple[float, ...] = ()
     box_iou: float | None = None
     reader_mm: tuple[float, ...] = ()
+    dice: float | None = None
 
 
 def evaluate_records(measurer: Measurer, records: Iterable[Record], *, max_slices: int = MAX_SLICES) -> list[Case]:
@@ -91,13 +100,17 @@ def evaluate_record(measurer: Measurer, record: Record, *, max_slices: int = MAX
         known = set(range(scan.shape[2]) if record.slices is None else record.slices)
         filled = known & set(np.flatnonzero(mask.hu.any((0, 1))).tolist())
         cases: list[Case] = []
+        if record.kind == "structure" and len(known) == scan.shape[2] > 1 and _has_outlines(measurer):
+            cases += _whole_structure(measurer, scan, mask, base)
+        if record.kind == "structure" and not {*_ON_A_SLICE} <= {*quantities_of(record.name)}:
+            return cases
         for k in _evenly(sorted(filled), max_slices):
             if record.kind == "vessel":
                 cases += _at_point(measurer, record, scan, _one_slice(mask, k), replace(base, k=k))
             else:
                 cases += _structure(measurer, scan, _one_slice(mask, k), replace(base, k=k), k)
         for k in _evenly(sorted(known - filled), max_slices // 2) if record.kind == "structure" else []:
-            answer = measurer.ask(_numbered(scan), _question(record.name, k))
+            answer = measurer.answer(scan, Intent((record.name,), _ON_A_SLICE), k)
             cases.append(replace(base, quantity=ABSENT, status=answer.status, reason=answer.reason, k=k))
         return cases
     except InputError as error:
@@ -116,11 +129,17 @@ def _at_point(measurer: Measurer, record: Record, scan: Volume, mask: Volume | N
         "long axis": record.long_mm or (drawn.long_mm if drawn else None),
         "short axis": record.short_mm or (drawn.short_mm if drawn else None),
         "area": drawn.area_mm2 if drawn else None,
+        "volume": mask.hu.sum() * scan.spacing_mm.prod()
+        if mask and mask.shape[2] > 1 and _has_outlines(measurer)
+        else None,
     }
     finding, (forced,) = measurer.measure(scan, lps=point_lps), measurer.screen(_blank(scan), [point_lps])
     base = replace(base, status=finding.status, reason=finding.reason, size_mm=truths["long axis"])
     base = replace(base, offset=_offset(scan, point_lps))
-    if measurer.model.settings.measures_points:
+    if measurer.model.settings.measures_points and isinstance(backbone := measurer.model.backbone, OutlineBackbone):
+        (judged,) = judge(measurer.model, trace_points(backbone, scan, [Marks(point_lps)], outlining.glance))
+        base = replace(base, strides=tuple(np.ravel(judged.reply.strides["slices"]).round(3).tolist()))
+    elif measurer.model.settings.measures_points:
         (first,) = run_together(measurer.model, [glance(scan, point_lps, measurer.model.settings.views)])
         strides = np.ravel(first.reading.strides["slices"]).round(3).tolist()
         base = replace(base, attention=first.reading.attention, strides=tuple(strides))
@@ -130,14 +149,34 @@ def _at_point(measurer: Measurer, record: Record, scan: Volume, mask: Volume | N
             if drawn and finding.box:
                 found, true = [*finding.box.min_lps, *finding.box.max_lps], [*drawn.min_lps, *drawn.max_lps]
                 case = replace(case, box_iou=float(box_iou(found, true)))
+            if mask and finding.outline and record.kind == "lesion":
+                case = replace(case, dice=dice(finding.mask(scan), mask.hu > 0))
         yield case
+
+
+def _has_outlines(measurer: Measurer) -> bool:
+    return isinstance(measurer.model.backbone, OutlineBackbone)
+
+
+def _whole_structure(measurer: Measurer, scan: Volume, mask: Volume, base: Case) -> Iterator[Case]:
+    """Compare what a survey gives, apart from the sizes that are compared slice by slice."""
+    names = tuple(name for name in survey_of(base.name) if name not in (*_ON_A_SLICE, RATIO))
+    reference = reference_anatomy(scan, {base.name: mask.hu})
+    truths = {name: draft.value for name in names if not (draft := reference.draft(base.name, name)).declined}
+    if truths:
+        answer = measurer.answer(scan, Intent((base.name,), tuple(truths)))
+        yield from _compared(replace(base, status=answer.status, reason=answer.reason), truths, answer.measurements, ())
 
 
 def _structure(measurer: Measurer, scan: Volume, mask: Volume, base: Case, k: int) -> Iterator[Case]:
     drawn = measure_mask(mask.hu, mask.affine)
     truths = dict(zip(("width", "depth", "area"), (*_sides_mm(drawn, mask), drawn.area_mm2), strict=True))
-    answer, forced = measurer.ask(_numbered(scan), _question(base.name, k)), []
-    if base.name in measurer.model.settings.structures:
+    intent = Intent((base.name,), _ON_A_SLICE)
+    answer, forced = measurer.answer(scan, intent, k), []
+    if _has_outlines(measurer):  # Where it outlines nothing, every size is zero.
+        found = measurer.answer(_blank(scan), intent, k).measurements
+        forced = [*found, *(Measurement(name, 0, 0, 0, "") for name in truths)]
+    elif base.name in measurer.model.settings.structures:
         (seen,) = look(measurer.model, [(whole_view(_blank(scan), k, measurer.model.settings.views), base.name, 1)])
         forced = [Calipers(seen, {}).measurement(name) for name in truths if seen.numbers]
     offset = _offset(scan, (drawn.min_lps + drawn.max_lps) / 2)
@@ -169,7 +208,7 @@ def _compared(
         if truth is not None:
             numbers = next(({"value": m.value, "low": m.low, "high": m.high} for m in found if m.name == name), {})
             blank = next((m.value for m in forced if m.name == name), None)
-            unit = base.unit or ("mm2" if name == "area" else "mm")
+            unit = base.unit or UNITS.get(name, "mm")
             case = replace(base, quantity=name, unit=unit, truth=float(truth), blank=blank)
             yield replace(case, **numbers) if numbers else replace(case, status="declined")  # type: ignore[arg-type]
 
@@ -183,15 +222,6 @@ def _blank(scan: Volume) -> Volume:
     """Keep the scan's shape and edges, and fill it with one tissue."""
     pixels = np.broadcast_to(np.int16(BLANK_HU), scan.shape)
     return Volume(pixels, scan.affine, series=scan.series, sources=scan.sources, source_ks=scan.source_ks)
-
-
-def _numbered(scan: Volume) -> Volume:
-    """Number the slices from 1, whatever numbers their images have."""
-    return Volume(scan.hu, scan.affine)
-
-
-def _question(name: str, k: int) -> str:
-    return f"What is the width, depth and area of the {name} on image {k + 1}?"
 
 
 def _one_slice(mask: Volume, k: int) -> Volume:

@@ -27,14 +27,16 @@ _ROWS = {
     "lower_limit": "lower limit of agreement",
     "upper_limit": "upper limit of agreement",
     "coverage": "truths inside the 90% interval",
+    "gross_when_measured": "gross errors among the `measured`",
     "box_iou": "box IoU",
+    "dice": "Dice",
     "model_vs_readers": "MAE against the readers' mean",
     "model_vs_others": "MAE against all readers but one",
     "reader_vs_others": "MAE of that one reader",
     "median_mae": "MAE of the median answer",
     "blank_mae": "MAE on blank scans",
 }
-_SHARES = ("success_rate", "relative_error", "coverage")
+_SHARES = ("success_rate", "relative_error", "coverage", "gross_when_measured")
 _PREFACE = (
     "Brackets hold 95% intervals over resampled patients. Errors are those of the answered cases; the median answer "
     "and the blank scans take all cases."

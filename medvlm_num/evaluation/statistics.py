@@ -65,3 +65,8 @@ def box_iou(first: ArrayLike, second: ArrayLike) -> np.ndarray:
     a, b = np.asarray(first, float), np.asarray(second, float)
     shared = (np.minimum(a[..., 3:], b[..., 3:]) - np.maximum(a[..., :3], b[..., :3])).clip(min=0).prod(-1)
     return shared / ((a[..., 3:] - a[..., :3]).prod(-1) + (b[..., 3:] - b[..., :3]).prod(-1) - shared)
+
+
+def dice(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the overlap of two masks over their mean size."""
+    return 2 * np.count_nonzero(first & second) / (np.count_nonzero(first) + np.count_nonzero(second))

@@ -12,6 +12,7 @@ import numpy as np
 from medvlm_num.evaluation.cases import ABSENT, Case
 from medvlm_num.evaluation.statistics import Resamples, agreement
 from medvlm_num.positions import Audit, audit
+from medvlm_num.tasks.lesions.trust import is_gross
 
 SIZE_EDGES_MM = (6, 10, 20, 50, 100)
 SLICE_EDGES_MM = (1.5, 3)
@@ -59,7 +60,7 @@ def column(cases: Sequence[Case], name: str) -> np.ndarray:
 def estimates(cases: Sequence[Case]) -> dict[str, Estimate]:
     """Return those figures that cases of one quantity allow.
 
-    Besides `statistics.AGREEMENT` and `box_iou`, these are mean absolute errors:
+    Besides `statistics.AGREEMENT`, `box_iou`, `dice` and `gross_when_measured`, these are mean absolute errors:
 
     - `median_mae`: of always answering these cases' median, the best that a constant can do.
     - `blank_mae`: of the model on blank scans. `blank_gain` is how much better that is than the median.
@@ -72,6 +73,10 @@ def estimates(cases: Sequence[Case]) -> dict[str, Estimate]:
     by_median, by_blank = np.abs(np.median(truth) - truth), np.abs(blank - truth)
     per_case = {
         "box_iou": column(cases, "box_iou"),
+        "dice": column(cases, "dice"),
+        "gross_when_measured": np.where(
+            [c.status == "measured" and c.unit == "mm" for c in cases], is_gross(value, truth), np.nan
+        ),
         "median_mae": by_median,
         "blank_mae": by_blank,
         "blank_gain": by_median - by_blank,

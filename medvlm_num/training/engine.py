@@ -22,6 +22,7 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from dicom_tools import InputError
+from medvlm_num.backbones.resnet import ResNet
 from medvlm_num.devices import has_fast_bfloat16
 from medvlm_num.files import replacing
 from medvlm_num.memory import TO_TRAIN, memory_advice
@@ -52,9 +53,10 @@ class LossInferer(Inferer):
 
 
 def checkpoint_activations(model: NumberVLM) -> None:
-    """Recompute, rather than keep, what each decoder layer and the compact encoder need for the backward pass."""
+    """Recompute, rather than keep, what each decoder layer and encoder needs for the backward pass."""
     backbone: Any = model.backbone
-    for module in [*backbone.decoder.layers, *([backbone.encoder] if hasattr(backbone, "encoder") else [])]:
+    stages = [stage for part in model.modules() if isinstance(part, ResNet) for stage in part.stages]
+    for module in [*backbone.decoder.layers, *stages, *([backbone.encoder] if hasattr(backbone, "encoder") else [])]:
         module.forward = partial(checkpoint, module.forward, use_reentrant=False)
 
 
@@ -121,6 +123,7 @@ class NumberTrainer(SupervisedTrainer):
         plan = network.settings, getattr(dataset, "fingerprint", ""), self.peaks, max_epochs, epoch_length, batch_size
         self.fingerprint = hashlib.sha256(repr((*plan, seed)).encode()).hexdigest()
         in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
+        has_parts = any(isinstance(part, ResNet) for part in network.modules())  # A step need not use them all.
         super().__init__(
             device=device,
             max_epochs=max_epochs,
@@ -128,7 +131,7 @@ class NumberTrainer(SupervisedTrainer):
             train_data_loader=DataLoader(
                 dataset, batch_sampler=self._batches(), collate_fn=list, num_workers=num_workers
             ),
-            network=DistributedDataParallel(network) if in_group else network,
+            network=DistributedDataParallel(network, find_unused_parameters=has_parts) if in_group else network,
             optimizer=optimizer,
             loss_function=lambda output, _: output["loss"],
             inferer=inferer or LossInferer(),
@@ -183,14 +186,14 @@ class NumberTrainer(SupervisedTrainer):
             with self.network.no_sync() if waits else nullcontext():  # type: ignore[operator]
                 losses, share = self.inferer(part, self.network), len(part) / self.batch_size
                 (losses["loss"] * (share * self.processes)).backward()  # DDP divides by the processes.
-            step_losses = {name: step_losses.get(name, 0) + share * value.detach() for name, value in losses.items()}
+            step_losses |= {name: step_losses.get(name, 0) + share * value.detach() for name, value in losses.items()}
         self.state.output = {"pred": step_losses, "loss": step_losses["loss"] * self.processes}
         self.fire_event(IterationEvents.BACKWARD_COMPLETED)
         torch.nn.utils.clip_grad_norm_([p for group in self.optimizer.param_groups for p in group["params"]], 10.0)
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.fire_event(IterationEvents.MODEL_COMPLETED)
-        self._losses = {name: self._losses.get(name, 0) + value for name, value in step_losses.items()}
+        self._losses |= {name: self._losses.get(name, 0) + value for name, value in step_losses.items()}
         self._bar.update()
         return self.state.output
 
@@ -205,7 +208,9 @@ class NumberTrainer(SupervisedTrainer):
         return summed({"loss": total})["loss"] / len(self.validation)
 
     def _finish_epoch(self) -> None:
-        losses = {name: total / self.state.epoch_length for name, total in summed(self._losses).items()}
+        losses = {
+            name: total / self.state.epoch_length for name, total in summed(dict(sorted(self._losses.items()))).items()
+        }
         self._losses = {}
         if not torch.tensor(losses["loss"]).isfinite():
             raise InputError(f"the loss is not finite in epoch {self.state.epoch}: lower `learning_rate`")

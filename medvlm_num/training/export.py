@@ -1,47 +1,48 @@
-"""The end of a training: calibrate the intervals, and write a whole bundle."""
+"""The end of a training: teach the decoder, calibrate, and write a whole bundle."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from dicom_tools.mask_geometry import measure_mask
+from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.bundles.shipped import copy_description
 from medvlm_num.checkpoint import save_model
 from medvlm_num.model import NumberVLM
 from medvlm_num.records import Record
-from medvlm_num.tasks.measuring import Measurer
 from medvlm_num.tasks.measuring.conversation import calibrate_answers
+from medvlm_num.tasks.measuring.examples import RecordExamples
+from medvlm_num.training.answering import BATCH, REPEATS, lesion_prompts, structure_prompts, teach_decoder
+from medvlm_num.training.calibration import MIN_CASES, calibrate
 
-COVERAGE = 0.9
-MIN_CASES = 19  # With fewer, the 90% quantile of the errors would be the very worst one.
+# The second stage traces a lesion for every this many examples of the first, and at most so many for each record.
+EXAMPLES_PER_TRACE, TRACES_PER_LESION = 24, 4
+FEWEST_STEPS = 300  # In which a new decoder learns the form of its answers.
 
 
-def calibrate(model: NumberVLM, records: Sequence[Record]) -> dict[str, float]:
-    """Return the factors by which intervals must widen to hold 90% of held-out lesions' truths (split conformal)."""
-    model.settings = replace(model.settings, calibration={})
-    measurer, needs = Measurer(model, device=model.device), []
-    for record in records:
-        if record.kind != "lesion" or not record.mask or not record.point_lps:
-            continue
-        scan = record.read_scan()
-        finding = measurer.measure(scan, lps=record.point_lps)
-        if not finding.box:
-            continue
-        truth = measure_mask(record.read_mask(scan).hu, scan.affine)
-        need = {}
-        for m, true in zip(finding.measurements, (truth.long_mm, truth.short_mm, truth.area_mm2), strict=True):
-            value, low, high, true = np.array([m.value, m.low, m.high, true]) ** (0.5 if m.unit == "mm2" else 1)
-            need[m.name] = np.array([max((true - value) / (high - value), (value - true) / (value - low))])
-        faces = np.abs([finding.box.min_lps - truth.min_lps, finding.box.max_lps - truth.max_lps])
-        needs.append(need | {"box": (faces / finding.box.margin_mm).ravel()})
-    if len(needs) < MIN_CASES:
-        return {}
-    level = COVERAGE * (len(needs) + 1) / len(needs)
-    return {name: round(float(np.quantile([need[name] for need in needs], level)), 3) for name in needs[0]}
+def finish_training(
+    model: NumberVLM, records: Sequence[Record], examples: RecordExamples, *, seen: int, is_new: bool
+) -> None:
+    """Run the bundled design's second stage. Other backbones have none.
+
+    Args:
+        records, examples: The train split, and the first stage's stream of it.
+        seen: How many examples that stage drew.
+        is_new: Whether the decoder started from new weights.
+    """
+    backbone, whole = model.backbone, is_new or bool(examples.talks)
+    if not isinstance(backbone, OutlineBackbone):
+        return
+    model.eval()
+    count = min(
+        seen // EXAMPLES_PER_TRACE + 8, TRACES_PER_LESION * sum(r.kind in ("lesion", "vessel") for r in records)
+    )
+    lesions = list(lesion_prompts(backbone, examples.lesions, count, examples.seed)) if examples.lesions else []
+    structures = list(structure_prompts(backbone, records, examples.seed)) if whole else []
+    if lesions or structures:
+        steps = max(REPEATS * (len(lesions) + len(structures)) // BATCH, min(seen, FEWEST_STEPS) * whole)
+        teach_decoder(model, [lesions, structures, examples.talks], whole=whole, steps=steps, seed=examples.seed)
 
 
 def export_bundle(
@@ -49,6 +50,7 @@ def export_bundle(
     template: str | os.PathLike[str],
     output_dir: str | os.PathLike[str],
     calibration: Sequence[Record] = (),
+    second_stage: Callable[[], None] | None = None,
 ) -> None:
     """Save a trained model as a bundle that `Measurer` and `monai.bundle run` take.
 
@@ -57,8 +59,11 @@ def export_bundle(
         template: The bundle whose configs, docs and licence to copy.
         output_dir: The new bundle's folder.
         calibration: Records of patients that were not trained on.
+        second_stage: `finish_training`, with its arguments.
     """
-    factors = calibrate(model, calibration)
+    if second_stage:
+        second_stage()
+    factors = model.settings.calibration or calibrate(model, calibration)
     model.settings = replace(model.settings, calibration=factors, answer_margins=calibrate_answers(model, calibration))
     save_model(model, output_dir)
     copy_description(template, output_dir)

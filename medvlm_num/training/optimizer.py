@@ -8,7 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from medvlm_num.backbones.resnet import ResNet
 from medvlm_num.devices import has_fast_bfloat16
+
+PRETRAINED_RATE = 10.0  # A pretrained kernel's rate, per unit of its own spread. New ones have a spread of about 0.05.
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
@@ -36,6 +39,9 @@ class Muon(torch.optim.AdamW):
         super().__init__([p for name, p in trained if name not in hidden] or [{"params": []}], lr, (0.9, 0.98), 1e-8, 0)
         matrices = [p for name, p in trained if name in hidden]
         self.add_param_group({"params": matrices, "weight_decay": weight_decay, "momentum": momentum})
+        # With their batch norms folded in, a ResNet's kernels differ tenfold in size.
+        trunks = [part for part in network.modules() if isinstance(part, ResNet)]
+        self.pretrained = {p for trunk in trunks for name, p in trunk.named_parameters() if "lora_" not in name}
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -54,5 +60,6 @@ class Muon(torch.optim.AdamW):
                 p.grad = None  # So that AdamW passes it over.
             size = 0.2 * max(updates[0].shape) ** 0.5  # Gives updates the size that AdamW's have.
             for p, update in zip(same, orthogonalised(torch.stack(updates)), strict=True):
+                update = update * (PRETRAINED_RATE * p.std()) if p in self.pretrained else update
                 p.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.view(p.shape), alpha=group["lr"] * size)
         super().step()

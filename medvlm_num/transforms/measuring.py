@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,16 @@ from monai.utils import MetaKeys, SpaceKeys
 
 from dicom_tools import InputError, Volume
 from dicom_tools.volume import RAS_TO_LPS
-from medvlm_num.bundles import bundle_path
-from medvlm_num.checkpoint import read_settings
+from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.prompt import Prompt
-from medvlm_num.settings import Settings
+from medvlm_num.questions import Intent, named_slice
+from medvlm_num.tasks.lesions.judging import trace_points
+from medvlm_num.tasks.lesions.looks import FIRST_FIELD_MM, WIDE_FIELD_MM, Marks
+from medvlm_num.tasks.lesions.search import first_view, glance
 from medvlm_num.tasks.measuring import Measurer, form
 from medvlm_num.tasks.measuring.looks import point_view, whole_view
-from medvlm_num.tasks.measuring.measurer import BUNDLED
-from medvlm_num.tasks.measuring.questions import named_slice, normalised, understand
+from medvlm_num.tasks.organs import map_anatomy
+from medvlm_num.tasks.organs.findings import DECODED, drafts_of, prompt_for
 from medvlm_num.text import split_numbers
 from medvlm_num.transforms.tensors import as_loaded, as_volume
 from medvlm_num.views import SLICE_UNITS, UNITS, middle_slice, nearest_slice, to_channels
@@ -33,6 +36,7 @@ from medvlm_num.views import SLICE_UNITS, UNITS, middle_slice, nearest_slice, to
 Item = Mapping[Hashable, Any]
 _FRAMES = ("lps", "ras", "voxel")
 _POINT = "point_lps"
+_WIDER, _STRUCTURE_PX = round(WIDE_FIELD_MM / FIRST_FIELD_MM), 320
 
 
 def _target(item: Item, image: MetaTensor) -> tuple[Volume, np.ndarray | None]:
@@ -46,12 +50,12 @@ def _target(item: Item, image: MetaTensor) -> tuple[Volume, np.ndarray | None]:
     return volume, volume.point_lps(**given) if given else None
 
 
-def _structure(question: str, settings: Settings) -> str | None:
-    """Return the structure that a question asks about, or None if it is free text."""
-    request = None if normalised(question) in settings.questions else understand(question, settings.structures)
-    if request and len(request.structures) > 1:
+def _intent(question: str, measurer: Measurer) -> Intent | None:
+    """Return what a question asks of one structure, or None if it is free text."""
+    intent = measurer.read(question)
+    if intent and len(intent.structures) > 1:
         raise InputError("a prompt asks about one structure: give each its own item")
-    return request.structures[0] if request else None
+    return intent
 
 
 class MakeViewd(MapTransform):
@@ -67,24 +71,29 @@ class MakeViewd(MapTransform):
         self, keys: str = "image", *, model: str | os.PathLike[str] | None = None, view_key: str = "view"
     ) -> None:
         super().__init__(keys)
-        self.settings, self.view_key = read_settings(model or bundle_path(BUNDLED)), view_key
+        self.measurer, self.view_key = Measurer(model, device="cpu"), view_key
 
     def __call__(self, data: Item) -> dict[Hashable, Any]:
         (key,) = self.keys
-        (volume, point_lps), views = _target(data, data[key]), self.settings.views
+        (volume, point_lps), views = _target(data, data[key]), self.measurer.model.settings.views
+        has_outlines = isinstance(self.measurer.model.backbone, OutlineBackbone)
         meta: dict[str, Any] = {MetaKeys.SPACE: SpaceKeys.RAS}
         if point_lps is not None:
             view = point_view(volume, point_lps, views, field_mm=views.first_field_mm)
+            if has_outlines:  # Wide enough for the surroundings, and as fine as the close slices.
+                first = first_view(volume, point_lps)
+                view = replace(first.warped(_WIDER * np.eye(2)), size=_WIDER * first.size)
             meta[_POINT] = point_lps
         else:
             k = named_slice(volume, data["question"])
-            if k is None and _structure(data["question"], self.settings):
-                k = middle_slice(volume)
+            if _intent(data["question"], self.measurer):
+                k = middle_slice(volume) if k is None else k
+                views = replace(views, structure_px=_STRUCTURE_PX) if has_outlines else views
             view = whole_view(volume, k, views)
-        first = view.to_lps([UNITS / view.size / 2] * 2, view.ks[0])
+        corner = view.to_lps([UNITS / view.size / 2] * 2, view.ks[0])
         affine_lps = np.eye(4)
         step = view.step * volume.spacing_mm[2] * volume.normal_lps
-        affine_lps[:3] = np.vstack([view.axes_lps / view.size, step, first]).T
+        affine_lps[:3] = np.vstack([view.axes_lps / view.size, step, corner]).T
         meta[MetaKeys.AFFINE] = RAS_TO_LPS @ affine_lps
         return {**data, self.view_key: MetaTensor(torch.from_numpy(view.sample().T)[None], meta=meta)}
 
@@ -104,7 +113,7 @@ class BuildPromptd(MapTransform):
         self, keys: str = "view", *, model: str | os.PathLike[str] | None = None, prompt_key: str = "prompt"
     ) -> None:
         super().__init__(keys)
-        self.settings, self.prompt_key = read_settings(model or bundle_path(BUNDLED)), prompt_key
+        self.measurer, self.prompt_key = Measurer(model, device="cpu"), prompt_key
 
     def __call__(self, data: Item) -> dict[Hashable, Any]:
         (key,) = self.keys
@@ -112,14 +121,21 @@ class BuildPromptd(MapTransform):
         hu, size, (pixel_mm, row_mm, step_mm) = view.hu.T, view.shape[0], view.spacing_mm.tolist()
         if view.shape[1] != size or not np.isclose(pixel_mm, row_mm, rtol=1e-3):
             raise InputError("a view must be square, with square pixels")
-        subject: str | tuple[float, float, float] | None
-        if _POINT in data[key].meta:
-            x, y, k = view.to_voxel(data[key].meta[_POINT]).tolist()
-            subject = (x + 0.5) * UNITS / size, (y + 0.5) * UNITS / size, (nearest_slice(view, k) + 1) * SLICE_UNITS
-        else:
-            subject = _structure(data["question"], self.settings)
-        if subject:
-            prompt = form.question_about(hu, subject, field_mm=pixel_mm * size, step_mm=step_mm)
+        backbone, point_lps = self.measurer.model.backbone, data[key].meta.get(_POINT)
+        intent = _intent(data["question"], self.measurer) if point_lps is None else None
+        if isinstance(backbone, OutlineBackbone) and point_lps is not None:
+            prompt = trace_points(backbone, view, [Marks(np.asarray(point_lps))], glance)[0].prompt
+        elif isinstance(backbone, OutlineBackbone) and intent:
+            draft, *_ = drafts_of(map_anatomy(backbone.anatomy, view), intent.structures[0], intent.quantities, 0)
+            if draft.declined or draft.quantity not in DECODED:
+                raise InputError("a prompt asks for a length or an area that its view shows: use `Measured` instead")
+            prompt = prompt_for(draft)
+        elif point_lps is not None:
+            x, y, k = view.to_voxel(point_lps).tolist()
+            point = (x + 0.5) * UNITS / size, (y + 0.5) * UNITS / size, (nearest_slice(view, k) + 1) * SLICE_UNITS
+            prompt = form.question_about(hu, point, field_mm=pixel_mm * size, step_mm=step_mm)
+        elif intent:
+            prompt = form.question_about(hu, intent.structures[0], field_mm=pixel_mm * size, step_mm=step_mm)
         else:
             text, values = split_numbers(data["question"])
             prompt = Prompt(to_channels(hu), text, tuple(map(float, values)), pixel_mm, step_mm)

@@ -13,7 +13,6 @@ from scipy import ndimage
 
 from dicom_tools import Change, Finding, InputError, Objection, Series, Volume
 from medvlm_num.placing.agreement import MATCH, NOT_PLACED, carried_doubt, doubted, is_same_lesion
-from medvlm_num.placing.blobs import TISSUES, find_blobs
 from medvlm_num.study.identity import difference
 from pipelines.followup.registration import Match, Registration, cube
 from pipelines.results.change import with_sizes
@@ -25,9 +24,9 @@ if TYPE_CHECKING:
 _BODY_LIKENESS = (0.25, 0.5)
 _LOCAL_LIKENESS = (0.2, 0.45)
 _TRACE = 0.25  # Of a lesion's contrast; small vessels at its place show as much.
-_SURE_LOOK = 0.85
 _MAX_RATIO = 2
-_SCREENED, _MEASURED = 24, 3
+_SAME_RATIO = 1.2  # A lesion at the very place, and within this factor of its size, needs no search for a better one.
+_SEARCHED = 2
 
 
 def follow_up(
@@ -102,11 +101,9 @@ def _find_again(
         return _missing("not found", "the scans align poorly round it; give a point in it")
 
     left = 0 if was_gone else _share_left(earlier, later, prior, match)
-    found = _search(later, match, size_mm, "vessel" if prior.kind == "vessel" else "lesion", measurer)
+    found = _search(later, match, prior, size_mm, measurer)
     if found and sure and left < _TRACE:
-        # A fitted look finds a border in almost anything, so here the first look must be sure by itself.
-        (look,) = measurer.screen(later, [np.array(found.point_lps)])
-        if (look.confidence or 0) >= _SURE_LOOK:
+        if found.status == "measured":
             return doubted(found, MATCH, "little or nothing of it was left: check that this is the same lesion")
     elif found and not sure:
         return doubted(found, MATCH, "the anatomy round it has changed: check that it is the same lesion")
@@ -119,28 +116,25 @@ def _find_again(
     return _missing("not found", "the model measures no lesion at its place; give a point in it", match)
 
 
-def _search(later: Volume, match: Match, size_mm: float, kind: str, measurer: Measurer) -> Finding | None:
+def _search(later: Volume, match: Match, prior: Finding, size_mm: float, measurer: Measurer) -> Finding | None:
     """Return the likeliest lesion that covers the matched place or lies within its error."""
     slack_mm = 2 + 8 * max(0.7 - match.likeness, 0) + later.spacing_mm[2] / 2
-    reach_mm = slack_mm + 0.35 * size_mm
-    step_mm = max(later.spacing_mm[2], reach_mm / 2)
-    planes = [match.point_lps + n * step_mm * later.normal_lps for n in (0, -1, 1)]
-    planes = [point for point in planes if later.contains(point)]
-    diameters = np.unique(np.maximum(size_mm * np.array([0.4, 0.7, 1.2]), 3))
-    tissues = TISSUES[:1] if match.in_lung else TISSUES[1:]
-    blobs = [blob for point in planes for blob in find_blobs(later, point, 2 * reach_mm, diameters, tissues=tissues)]
-    points = [*planes, *(blob.point_lps for blob in sorted(blobs, key=lambda blob: -blob.strength)[:_SCREENED])]
 
     def worth(finding: Finding) -> float:
-        if finding.kind != kind or not finding.long_axis:
+        if (finding.kind == "vessel") != (prior.kind == "vessel") or not finding.long_axis:
             return 0
         off = np.linalg.norm(_centre(finding) - match.point_lps)
         off /= slack_mm + 0.35 * float(np.clip(finding.long_axis.value, size_mm, 3 * size_mm))
-        return (finding.confidence or 0) * math.exp(-(off**2)) if off < 1 else 0
+        return (finding.confidence or 0) * (1 - (finding.risk or 0)) * math.exp(-(off**2)) if off < 1 else 0
 
-    rough = sorted(measurer.screen(later, points), key=worth, reverse=True)[:_MEASURED]
-    points = [match.point_lps, *(np.array(finding.point_lps) for finding in rough if worth(finding))]
-    findings = [f for f in measurer.measure_many(later, points) if f.status != "declined" and worth(f)]
+    # The earlier point comes first, so that a scan that has not changed gives the answer that it gave then.
+    clicked = match.point_lps + prior.point_lps - _centre(prior)
+    findings = measurer.measure_many(later, [clicked] * later.contains(clicked))
+    axis = findings[0].long_axis if findings and worth(findings[0]) else None
+    if axis and 1 / _SAME_RATIO < axis.value / size_mm < _SAME_RATIO:
+        return findings[0]
+    near = measurer.lesions_near(later, match.point_lps, size_mm=size_mm, reach_mm=slack_mm + 0.35 * size_mm)
+    findings = [*filter(worth, findings + measurer.measure_many(later, [match.point_lps, *near[:_SEARCHED]]))]
     if not findings:
         return None
     # Several points may lie in one lesion. The middle one of their results is safe from one stray border.

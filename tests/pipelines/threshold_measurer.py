@@ -5,6 +5,7 @@ from scipy import ndimage
 
 from dicom_tools import Box, Finding, Measurement
 from dicom_tools.mask_geometry import measure_mask
+from medvlm_num.tasks.lesions.finder import CLEAR_FROM, Candidate, ranked
 
 
 def _axis(name, mm, ends_lps):
@@ -42,4 +43,20 @@ class ThresholdMeasurer:
     def measure_many(self, volume, points_lps):
         return [self.measure(volume, lps=point) for point in points_lps]
 
-    screen = measure_many
+    def _solids(self, volume, k):
+        pieces, count = ndimage.label(volume.slice(k) > -400)
+        small = [n for n, area in enumerate(np.bincount(pieces.ravel())) if 12 < area * volume.spacing_mm[0] ** 2 < 900]
+        points = [volume.to_lps([*at, k]) for at in ndimage.center_of_mass(pieces > 0, pieces, small)]
+        return [finding for finding in self.measure_many(volume, points) if finding.long_axis]
+
+    def locate(self, volume, description, k=None):
+        found = []
+        for each in [] if k is None else self._solids(volume, k):
+            miss = abs(np.log(each.long_axis.value / description.sizes_mm[0]))
+            side = "left" if each.point_lps[0] > 0 else "right"
+            found.append(Candidate(np.array(each.point_lps), {"placing": 1, "placing by size": miss}, side))
+        return ranked(found, description, {"placing": 3.5, "placing by size": -9, CLEAR_FROM: 0.6})
+
+    def lesions_near(self, volume, point_lps, *, size_mm, reach_mm):
+        points = [np.array(each.point_lps) for each in self._solids(volume, round(volume.to_voxel(point_lps)[2]))]
+        return [point for point in points if np.linalg.norm(point - point_lps) <= reach_mm]

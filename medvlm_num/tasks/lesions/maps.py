@@ -153,7 +153,8 @@ class Map:
         return Axes(key, contours, long, widest_chord(contours, long[1] - long[0]), area)
 
     def only(self, index: int) -> Map:
-        """Return one slice of it."""
+        """Return the slice `index` of it, or the nearest that is not empty."""
+        index = min(np.flatnonzero(self.areas).tolist(), key=lambda filled: abs(filled - index))
         return Map(replace(self.view, ks=(self.view.ks[index],)), self.logits[index : index + 1])
 
     def on_grid(self) -> tuple[np.ndarray, np.ndarray]:

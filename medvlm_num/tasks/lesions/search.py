@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from dicom_tools import Volume
-from medvlm_num.backbones.lesion_encoder import LesionEncoder
+from medvlm_num.backbones.lesion_encoder import KINDS, LesionEncoder
 from medvlm_num.devices import full_precision
 from medvlm_num.tasks.lesions import looks
 from medvlm_num.tasks.lesions.looks import SIZE, Marks
@@ -44,6 +44,11 @@ class Seen:
     summary: np.ndarray
     kinds: np.ndarray
     sites: np.ndarray
+
+    @property
+    def is_vessel(self) -> bool:
+        """Whether the encoder takes it for a vessel."""
+        return KINDS[self.kinds.argmax()] == "vessel"
 
 
 @dataclass(frozen=True)
@@ -136,7 +141,7 @@ def trace(volume: Volume, marks: Marks) -> Search:
         wanted = _fitted(seen, marks) if count or marks.box is None else _boxed(volume, marks)
         (seen,) = yield [wanted]
         ratio = seen.close.view.field_mm / _fitted(seen, marks)[0].field_mm
-        if settled := FITS[0] < ratio < FITS[1] and not seen.close.overflows and not any(_open_ends(seen.close)):
+        if settled := FITS[0] < ratio < FITS[1] and not seen.close.overflows and not any(_open_ends(seen)):
             break
     view, centred = _fitted(seen, marks) if settled else wanted
     count = math.ceil(LAST_IMAGES[seen.close.width_mm > LARGE_MM] / (len(view.ks) + 1)) - 1
@@ -160,9 +165,11 @@ def _merged(last: Sequence[Seen], marks: Marks) -> Map:
     return _obeying(mean, replace(marks, point=last[0].close.core_lps))
 
 
-def _open_ends(outline: Map) -> tuple[bool, bool]:
+def _open_ends(seen: Seen) -> tuple[bool, bool]:
     """Tell whether it may go on past the lowest and the highest k shown, while the scan does."""
-    ks, stride = outline.view.ks, abs(outline.view.step)
+    if seen.is_vessel:
+        return False, False
+    outline, ks, stride = seen.close, seen.close.view.ks, abs(seen.close.view.step)
     return (
         min(outline.ks) == min(ks) >= stride,
         max(outline.ks) == max(ks) and max(ks) + stride < outline.view.volume.shape[2],
@@ -178,12 +185,14 @@ def _boxed(volume: Volume, marks: Marks) -> Wanted:
 def _fitted(seen: Seen, marks: Marks) -> Wanted:
     """Fit a view to what was seen, grown wherever that ran out of view, and move the point to its middle."""
     close, view = seen.close, seen.close.view
+    if seen.is_vessel:  # It has no ends and no widest slice: it is measured where it was asked about.
+        close = close.only(close.index_of(marks.point)[0])
     corners = view.to_lps(close.box, view.ks[0])
     if close.overflows:
         wide = seen.wide.part_at([close.core_lps])
         reach = (GROWTH * view.field_mm / looks.MARGIN / 2) * np.array([[-1, -1, 0], [1, 1, 0]])
         corners = np.vstack([corners.mean(0) + reach, wide.view.to_lps(wide.box, view.ks[0])])
-    k_low, k_high, (open_low, open_high) = min(close.ks), max(close.ks), _open_ends(close)
+    k_low, k_high, (open_low, open_high) = min(close.ks), max(close.ks), _open_ends(seen)
     depth = k_high - k_low + 1
     more = max(np.ptp(corners[:, :2], axis=0).max() / view.volume.spacing_mm[2] - depth, depth / 2)
     more /= 1.5 if open_low and open_high else 1

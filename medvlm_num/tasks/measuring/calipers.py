@@ -29,6 +29,13 @@ def as_point(array: np.ndarray) -> Point:
     return x, y, z
 
 
+def laid_along(name: str, estimate_mm: np.ndarray, ends_lps: np.ndarray) -> Measurement:
+    """Return a length (value, low, high) whose calipers are that long, and have the middle and the way of `ends_lps`."""
+    value, low, high = estimate_mm.tolist()
+    middle, half = ends_lps.mean(0), (ends_lps[1] - ends_lps[0]) * value / max(length(ends_lps), 1e-9) / 2
+    return Measurement(name, value, low, high, "mm", (as_point(middle - half), as_point(middle + half)))
+
+
 class Calipers:
     """The measurements of one reading. `calibration` scales the intervals, by measurement name."""
 
@@ -85,10 +92,7 @@ class Calipers:
         return np.array([value, max(value - margins[0], 0), value + margins[1]])
 
     def _length(self, name: str, quantiles_mm: np.ndarray, ends_xy: np.ndarray) -> Measurement:
-        value, low, high = self._interval(name, quantiles_mm).tolist()
-        ends = self.view.to_lps(ends_xy, self.key)
-        half = (ends[1] - ends[0]) * value / length(ends) / 2
-        return Measurement(name, value, low, high, "mm", (as_point(ends.mean(0) - half), as_point(ends.mean(0) + half)))
+        return laid_along(name, self._interval(name, quantiles_mm), self.view.to_lps(ends_xy, self.key))
 
     def measurement(self, name: str) -> Measurement:
         """Return the "long axis", "short axis", "area", "width" (left to right) or "depth" (front to back)."""

@@ -14,10 +14,10 @@ from dicom_tools import Answer, Measurement, Volume
 from medvlm_num.generation import generate
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import NUM, Prompt, Reply
+from medvlm_num.questions import named_slice, normalised
 from medvlm_num.records import Record
 from medvlm_num.settings import ViewSettings
 from medvlm_num.tasks.measuring.looks import whole_view
-from medvlm_num.tasks.measuring.questions import named_slice, normalised
 from medvlm_num.text import find_measurements, join_numbers, split_numbers
 from medvlm_num.views import View, to_channels
 

@@ -13,6 +13,8 @@ POINT_QUESTION = f"measure the lesion at {NUM} {NUM} {NUM} in field {NUM}"
 # The answer's numbers, in view units. The long axis comes first, so that its interval is conditional on no other.
 # The area is coded as its square root, which keeps it in the lengths' range.
 FIELDS = ("long", "short", "root_area", "x0", "y0", "x1", "y1", "z0", "z1", "key", "angle")
+# The bundled model answers in hundredths of its outline's own size instead: this agrees with it, and this is the most.
+AGREES, MOST = 100.0, 290.0
 
 
 def structure_question(name: str) -> str:

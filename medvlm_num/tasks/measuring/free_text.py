@@ -11,9 +11,9 @@ from dicom_tools import Answer, Volume
 from medvlm_num.generation import generate
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.questions import named_slice, normalised
 from medvlm_num.tasks.measuring import conversation
 from medvlm_num.tasks.measuring.looks import whole_view
-from medvlm_num.tasks.measuring.questions import named_slice, normalised
 
 SLICES = 4
 MAX_TOKENS = 128

@@ -1,8 +1,7 @@
-"""Look wide, then zoom: the sequence of looks that ends in a reading to report."""
+"""The looks of a backbone that reads its numbers off the image: wide at first, and then fitted to its answer."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,14 +11,11 @@ from dicom_tools import Volume
 from medvlm_num.model import NumberVLM
 from medvlm_num.settings import ViewSettings
 from medvlm_num.tasks.measuring import looks
-from medvlm_num.tasks.measuring.calipers import Calipers
-from medvlm_num.tasks.measuring.outer_layer import outer_layer
 from medvlm_num.tasks.measuring.reading import Reading, Subject, look
 from medvlm_num.views import View, nearest_slice
 
-WORTH_A_CLOSER_LOOK, SURE = 0.1, 0.9
+WORTH_A_CLOSER_LOOK = 0.1
 MAX_FITTED_LOOKS = 4
-SPECK_MM = 7.0
 
 
 @dataclass(frozen=True)
@@ -28,12 +24,10 @@ class Outcome:
 
     Attributes:
         settled: False if its view never came to fit the object.
-        other_mm: The width of a second border, within the one read or round it; 0 if there is none.
     """
 
     reading: Reading
     settled: bool
-    other_mm: float = 0.0
 
 
 # A search yields the look that it wants, and is sent the reading.
@@ -61,40 +55,14 @@ def glance(volume: Volume, point_lps: np.ndarray, settings: ViewSettings) -> Sea
 
 
 def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *, hint_mm: float = 0.0) -> Search:
-    """Find the thing at a point, and the whole of which it may be the core. `hint_mm` is a rough box's width."""
-    found = yield from _find_border(volume, point_lps, settings, hint_mm)
-    core = found.reading
-    if not _worth_following(core) or not (layer := outer_layer(core.view, core.extent.key, Calipers(core, {}).shape)):
-        return found
-    if not layer.may_be_organ:
-        # The look is centred near one edge of the whole, and must hold the far one.
-        whole = yield from _find_border(volume, layer.point_lps, settings, 1.5 * layer.width_mm)
-        core_mm, whole_mm = core.mm("long")[0], whole.reading.mm("long")[0] if _is_sure(whole) else 0
-        if max(1.25 * core_mm, 0.8 * layer.width_mm) < whole_mm < 1.2 * layer.width_mm:
-            return replace(whole, other_mm=core_mm)
-    return replace(found, other_mm=layer.width_mm)
-
-
-def _find_border(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, hint_mm: float) -> Search:
-    """Widen until the thing at a point is in view, then fit the view to it."""
-    outcomes, missed_mm = [], 0.0  # The last look would have shown all of anything up to `missed_mm` wide.
-    fields_mm = _widening(volume, max(settings.first_field_mm, 1.5 * hint_mm))
-    for field_mm in fields_mm:
+    """Widen while the thing at a point runs out of view, and then fit the view to it. `hint_mm` is a box's width."""
+    for field_mm in _widening(volume, max(settings.first_field_mm, 1.5 * hint_mm)):
         reading = yield looks.point_view(volume, point_lps, settings, field_mm=field_mm), point_lps, 1
-        # A wide look cannot overrule a close one about something that the close one had wholly in view.
-        seen = _worth_following(reading) and reading.extent.width_mm > missed_mm
-        in_view = seen and (field_mm == fields_mm[-1] or not reading.overflows)
-        fitted = (yield from _close_in(reading, point_lps, settings)) if in_view else None
-        # From afar a whole organ can pass for a mass, so what the close look missed must be certain.
-        outcomes.append(fitted if fitted and (not missed_mm or _is_sure(fitted)) else _dismissed(reading))
-        sure = list(filter(_is_sure, outcomes))
-        if sure and sure[-1].reading.extent.width_mm > SPECK_MM:
-            return replace(sure[-1], settled=sure[-1].settled and len(sure) == 1)
-        # In soft tissue, a speck or nothing at all may be the grain inside a mass that only a wider look shows.
-        if not ((seen and not sure) or in_tissue(volume, point_lps)):
+        if not _worth_following(reading):
+            return Outcome(reading, settled=True)
+        if not reading.overflows:
             break
-        missed_mm = 0.0 if seen and reading.overflows else field_mm / 2
-    return max(outcomes, key=lambda outcome: outcome.reading.confidence)
+    return (yield from _close_in(reading, point_lps, settings))
 
 
 def _widening(volume: Volume, first_mm: float) -> list[float]:
@@ -105,18 +73,10 @@ def _widening(volume: Volume, first_mm: float) -> list[float]:
     return fields_mm
 
 
-def _is_sure(outcome: Outcome) -> bool:
-    return outcome.reading.confidence > SURE
-
-
-def _dismissed(reading: Reading) -> Outcome:
-    return Outcome(replace(reading, confidence=min(reading.confidence, WORTH_A_CLOSER_LOOK)), settled=True)
-
-
 def _close_in(reading: Reading, point_lps: np.ndarray, settings: ViewSettings) -> Search:
     """Look again until the view fits what is seen in it."""
     volume = reading.view.volume
-    is_vessel, clicked = _is_vessel(reading), nearest_slice(volume, volume.to_voxel(point_lps)[2])
+    is_vessel, clicked = reading.is_vessel, nearest_slice(volume, volume.to_voxel(point_lps)[2])
     for _ in range(MAX_FITTED_LOOKS):
         view = looks.lesion_view(volume, _next_extent(reading), settings)
         if is_vessel:  # A vessel has no key slice of its own: it is measured where it was asked about.
@@ -124,7 +84,7 @@ def _close_in(reading: Reading, point_lps: np.ndarray, settings: ViewSettings) -
         reading = yield view, point_lps, settings.mirrors
         if not _worth_following(reading):
             return Outcome(reading if reading.numbers else replace(reading, confidence=0.0), settled=True)
-        if not is_vessel and _is_vessel(reading):
+        if not is_vessel and reading.is_vessel:
             is_vessel = True
             continue
         wanted_mm = looks.lesion_view(volume, reading.extent, settings).field_mm
@@ -144,25 +104,6 @@ def find_structure(volume: Volume, k: int, name: str, settings: ViewSettings) ->
         if reading.numbers and not reading.overflows:
             return Outcome(reading, settled=True)
     return Outcome(reading, settled=False)
-
-
-def in_tissue(volume: Volume, point_lps: np.ndarray) -> bool:
-    """Tell whether a point could lie deep in a mass, as one in air, lung or fat cannot."""
-    return bool(np.median(View.around(volume, point_lps, field_mm=12, size=6).sample()) > -30)
-
-
-def _is_vessel(reading: Reading) -> bool:
-    """Tell whether what the model calls a vessel goes on past one end. In a thin slab, a large ball looks the same."""
-    if not reading.is_vessel:
-        return False
-    volume, extent = reading.view.volume, reading.extent
-    stride = math.ceil(0.7 * extent.width_mm / volume.spacing_mm[2])
-    view = View.around(volume, extent.centre_lps, field_mm=1.6 * extent.width_mm, size=16, slices=3, stride=stride)
-    if len(view.ks) < 3:
-        return True
-    hu = view.sample()
-    core_hu, around_hu = np.median(hu[1, 5:11, 5:11]), np.median(hu[1, [0, -1]])
-    return bool((np.abs(hu[::2] - core_hu) < np.abs(hu[::2] - around_hu)).mean((1, 2)).max() > 0.08)
 
 
 def _worth_following(reading: Reading) -> bool:

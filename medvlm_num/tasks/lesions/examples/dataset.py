@@ -71,8 +71,7 @@ class LesionExamples:
                     raise InputError(f"the mask of case {record.case} is empty")
                 regions = [region, *_thickened(Outlined(scan, mask, ""), len(scans))] if is_crop else [region]
                 group = "slice" if scan.shape[2] == 1 else "nodule" if is_crop and region.width_mm < 45 else "mass"
-                words = record.words or f"{record.site} {record.name}"
-                groups[group].append([Real.of(r, record.kind, record.site, words) for r in regions])
+                groups[group].append([Real.of(r, record) for r in regions])
         self.places = Places(list(marked.items()), organs)
         self.solids = Solids([variants[0].region for group in groups.values() for variants in group])
         real = {name: partial(self._real, group, _weights(group)) for name, group in groups.items()}
@@ -81,7 +80,7 @@ class LesionExamples:
         self._sought: dict[Source, float] = {source: shares[name][1] for name, source in real.items()}
         self.sources[self.normal] = 0.22
         if self.places:
-            self.sources |= {self.drawn: 0.13, self.vessel: 0.03}
+            self.sources |= {self.drawn: 0.15, self.vessel: 0.03}
             self._sought[self.drawn] = 0.12
 
     def draw(self, rng: Rng) -> Look | Sweep:
@@ -93,6 +92,10 @@ class LesionExamples:
                 return example
             source = source if tries % 4 else _pick(rng, sources)
         raise InputError("the lesions' masks are too small to learn from")
+
+    def scene(self, rng: Rng) -> Scene | None:
+        """Return a scene of any source, or None if the place drawn for it will not do."""
+        return _pick(rng, self.sources)(rng)
 
     def _real(self, group: Sequence[Sequence[Real]], weights: np.ndarray, rng: Rng) -> Scene:
         own, *thicker = group[rng.choice(len(group), p=weights)]
@@ -112,6 +115,7 @@ class LesionExamples:
         alone = in_lung and rng.random() < 0.35
         feather = rng.uniform(2, 7) if in_lung else rng.uniform(4, 14)
         place = {"host": host.scan, "host_lps": host.point_lps}
+        scene = replace(scene, sizes_mm=()) if alone else scene  # The chest wall may cut it.
         return Pasted(**vars(scene), **place, kept=None if alone else kept, feather=feather)  # type: ignore[arg-type]
 
     def drawn(self, rng: Rng) -> Scene | None:
@@ -137,7 +141,7 @@ class LesionExamples:
         if place and place.organ and rng.random() < 0.8:
             k, reach = round(place.scan.to_voxel(place.point_lps)[2]), round(15 / place.scan.spacing_mm[2])
             centre, width_mm = likely_extent(place)
-            scene = Real.of(place.organ, "vessel", "", "")
+            scene = Real.of(place.organ)
             zoom, ks = log_uniform(rng, 0.8, 1.8), range(max(k - reach, scene.ks[0]), min(k + reach, scene.ks[-1]) + 1)
             return replace(scene, centre_lps=centre, width_mm=float(np.clip(width_mm, 18, 40)), ks=ks, zoom=zoom)
         place = _plain(rng) if rng.random() < 0.2 else self.places.draw(rng, "fat", "deep")
@@ -176,7 +180,7 @@ def _weights(group: Sequence[Sequence[Real]]) -> np.ndarray:
         view = scene.region.mask
         level_hu = scene.scan.hu[tuple((np.argwhere(view.hu)[::7] + scene.region.first).T)].mean()
         is_whole = scene.scan.shape[2] > 1 and (scene.scan.shape[:2] * scene.scan.spacing_mm[:2]).max() > CROP_MM
-        weights.append(np.clip(scene.width_mm, 6, 40) ** 0.6 * (1 + (level_hu < GROUND_GLASS_HU)) * (1 + is_whole))
+        weights.append(np.clip(scene.width_mm, 6, 80) ** 0.6 * (1 + (level_hu < GROUND_GLASS_HU)) * (1 + 2 * is_whole))
     return np.array(weights) / sum(weights)
 
 

@@ -93,9 +93,8 @@ class Places:
 
     def lies_in(self, place: Place, names: Sequence[str]) -> bool:
         """Tell whether a place is in one of these structures."""
-        view = View.around(place.scan, place.point_lps, field_mm=2, size=2)
         regions = (region for name in names for region in self.organs.get(name, ()) if region.scan is place.scan)
-        return any(region.sample(view).any() for region in regions)
+        return any(region.contains(place.point_lps) for region in regions)
 
     def _is_clear(self, scan: Volume, point_lps: np.ndarray) -> bool:
         view = View.around(scan, point_lps, field_mm=12, size=4)

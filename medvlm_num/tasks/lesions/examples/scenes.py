@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import cv2
 import numpy as np
 
 from dicom_tools import Outline, Volume
+from medvlm_num.records import Record
 from medvlm_num.tasks.measuring.examples.appearance import blurred, pixel_centres
 from medvlm_num.views import AIR_HU, View
 
@@ -34,6 +36,10 @@ class Region:
             own = tuple(k - self.ks[0] for k in view.ks if k in self.ks)
             mask[shown] = replace(view, volume=self.mask, ks=own).sample(fill=0)
         return mask
+
+    def contains(self, point_lps: np.ndarray) -> bool:
+        """Tell whether a point lies inside, or within a millimetre of it in its slice."""
+        return bool(self.sample(View.around(self.scan, point_lps, field_mm=2, size=2)).any())
 
     def point(self, rng: Rng, *, deep: bool = False) -> tuple[np.ndarray, float]:
         """Return a point inside, and its distance from the border in its slice."""
@@ -76,14 +82,20 @@ class Scene:
 
 @dataclass(frozen=True, kw_only=True)
 class Real(Scene):
-    """A real lesion or vessel in its own scan."""
+    """A real lesion or vessel in its own scan. `sizes_mm` has its long and its short axis, as far as they are given."""
 
     region: Region
+    sizes_mm: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, region: Region, kind: str, site: str, words: str) -> Real:
-        """Make the scene of a region."""
-        return cls(region.scan, region.centre_lps, region.width_mm, region.ks, kind, site, words, region=region)
+    def of(cls, region: Region, record: Record | None = None) -> Real:
+        """Make the scene of a record's region, or without a record of a vessel's."""
+        scene = cls(region.scan, region.centre_lps, region.width_mm, region.ks, "vessel", region=region)
+        if not record:
+            return scene
+        sizes_mm = tuple(takewhile(bool, (record.long_mm or 0, record.short_mm or 0)))
+        words = record.words or f"{record.site} lesion"
+        return replace(scene, kind=record.kind, site=record.site, words=words, sizes_mm=sizes_mm)
 
     def render(self, view: View) -> Rendered:
         return view.sample(), self.region.sample(view)

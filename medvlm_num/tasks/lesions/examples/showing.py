@@ -27,7 +27,7 @@ _FILLER = "there is a an the in of measuring measures mm cm lesion image series 
 
 
 @dataclass(frozen=True)
-class _Scanner:
+class Scanner:
     """What is done to every view of one example.
 
     Attributes:
@@ -42,7 +42,7 @@ class _Scanner:
     kept: np.ndarray | None
 
     @classmethod
-    def draw(cls, rng: Rng, scene: Scene, level_hu: float, *, may_crop: bool) -> _Scanner:
+    def draw(cls, rng: Rng, scene: Scene, level_hu: float, *, may_crop: bool) -> Scanner:
         was_clipped, clip_hu = scene.scan.slice(0)[::8, ::8].min() >= 0, _CLIPS_HU[rng.integers(len(_CLIPS_HU))]
         if was_clipped:
             clip_hu = _CLIPS_HU[0]
@@ -69,7 +69,7 @@ class _Scanner:
         return (hu if self.kept is None else cropped(hu, view, self.kept)).astype(np.float32)
 
 
-def _click(rng: Rng, scene: Scene, *, central: bool) -> tuple[np.ndarray, int, float] | None:
+def click_in(rng: Rng, scene: Scene, *, central: bool) -> tuple[np.ndarray, int, float] | None:
     """Return a point inside, its slice, and the density there. None if too little of the scene's thing shows."""
     if scene.point_lps is not None:
         voxel = np.rint(scene.scan.to_voxel(scene.point_lps)).astype(int)
@@ -148,15 +148,17 @@ def _marked(rng: Rng, scene: Scene, view: View, mask: np.ndarray, point: np.ndar
 def show(rng: Rng, scene: Scene) -> Look | None:
     """Return a first look at a point in the scene, or one that is more or less fitted to it."""
     first = rng.random() < (0.35 if scene.kind == "anatomy" else 0.24)
-    if not (click := _click(rng, scene, central=not first and rng.random() < 0.5)):
+    if not (click := click_in(rng, scene, central=not first and rng.random() < 0.5)):
         return None
-    (point, k, level_hu), scan = click, scene.scan
+    (point, k, level_hu), scan, centre_lps = click, scene.scan, scene.centre_lps
     if first:
         field_mm, centre = looks.FIRST_FIELD_MM * log_uniform(rng, 0.92, 1.08) / scene.zoom, point
     else:
         error = np.exp(rng.normal(0, 0.2 if rng.random() < 0.75 else 0.5))
+        if scene.zoom * scene.width_mm > 25 and rng.random() < 0.1:  # Fitted to a part, from which it must get out.
+            error, centre_lps = log_uniform(rng, 0.15, 0.6), point
         field_mm = looks.fitted_field_mm(scene.zoom * scene.width_mm * error) * log_uniform(rng, 0.9, 1.1) / scene.zoom
-        centre = scene.centre_lps + np.append(rng.normal(0, 0.045 * field_mm, 2), 0)
+        centre = centre_lps + np.append(rng.normal(0, 0.045 * field_mm, 2), 0)
         centre[:2] = point[:2] + np.clip(centre - point, -0.38 * field_mm, 0.38 * field_mm)[:2]
     stride = looks.stride_for(scan, field_mm * log_uniform(rng, 0.85, 1.5))
     view = View.around(scan, centre, field_mm=field_mm, size=SIZE, stride=stride).warped(random_warp(rng))
@@ -168,7 +170,7 @@ def show(rng: Rng, scene: Scene) -> Look | None:
     wide = replace(looks.wide_view(scan, point), ks=(k,))
     wide = wide.warped(random_warp(rng, turn=0.2, stretch=0.08) * log_uniform(rng, 0.92, 1.08) / scene.zoom)
     wide_hu, wide_mask = scene.render(wide)
-    scanner = _Scanner.draw(rng, scene, level_hu, may_crop=True)
+    scanner = Scanner.draw(rng, scene, level_hu, may_crop=True)
     marks, mask = _marked(rng, scene, view, mask, point)
     look = looks.look_at(view, scanner(hu, view), wide, scanner(wide_hu, wide), marks, zoom=scene.zoom)
     target = None if scene.kind == "anatomy" else np.concatenate([wide_mask, mask]).astype(np.float32)
@@ -177,7 +179,7 @@ def show(rng: Rng, scene: Scene) -> Look | None:
 
 def sweep(rng: Rng, scene: Scene) -> Sweep | None:
     """Return part of a slice through a lesion, which may lie anywhere in it or beyond it, with words about it."""
-    if not (click := _click(rng, scene, central=True)):
+    if not (click := click_in(rng, scene, central=True)):
         return None
     point, k, level_hu = click
     pixel_mm = looks.sweep_pixel_mm(scene.zoom * scene.width_mm * np.exp(rng.normal(0.05, 0.15)))
@@ -188,7 +190,7 @@ def sweep(rng: Rng, scene: Scene) -> Sweep | None:
     view = replace(View.around(scene.scan, centre, field_mm=field_mm, size=SWEEP_PX), ks=(k,))
     view = view.warped(random_warp(rng, turn=0.35) * [[rng.choice([-1, 1, 1])], [1]])
     hu, mask = scene.render(view)
-    hu = _Scanner.draw(rng, scene, level_hu, may_crop=False)(hu, view)
+    hu = Scanner.draw(rng, scene, level_hu, may_crop=False)(hu, view)
     words = [word for word in scene.words.replace(";", " ").split() if rng.random() < 0.8] * (rng.random() < 0.9)
     words += list(rng.choice(_FILLER.split(), rng.integers(9)))
     return Sweep(looks.windows(hu[0], looks.SWEEP_LEVEL_HU), pixel_mm, " ".join(words), mask[0])

@@ -73,6 +73,7 @@ class Body:
         level, core, rim: Its density, and what its core and its rim add to that.
         core_depth: How far below the surface the core begins, in radii.
         mottle: The strength of each texture, in HU.
+        mosaic: That of sharp patches, such as live and dead tumour make.
         edge_mm: The softness of its border.
     """
 
@@ -87,6 +88,7 @@ class Body:
     core_depth: float = 0.3
     rim: float = 0.0
     mottle: tuple[float, float] = (0.0, 0.0)
+    mosaic: float = 0.0
 
     def _cut(self, view: View, height_mm: float) -> np.ndarray:
         place = float(np.clip((height_mm / self.half_depth_mm / REACH + 1) / 2 * (GRID - 1), 0, GRID - 1.001))
@@ -106,6 +108,8 @@ class Body:
         depth, coarse, fine = np.moveaxis(cuts[0], -1, 0)
         share = (0.5 + 0.5 * np.tanh(cuts[..., 0] * self.radius_mm / np.hypot(self.edge_mm, 0.5 * pixel_mm))).mean(0)
         inside = self.level + self.mottle[0] * coarse + self.mottle[1] * fine + grain
+        if self.mosaic:
+            inside += self.mosaic * np.tanh(2.5 * coarse + 1.2 * fine)
         if self.core:
             inside += self.core * (0.5 + 0.5 * np.tanh(9 * (depth + 0.12 * coarse + 0.04 * fine - self.core_depth)))
         if self.rim:
@@ -157,12 +161,12 @@ class Drawn(Scene):
 def draw_scene(rng: Rng, solids: Solids, place: Place, *, within: str, site: str, tube: bool = False) -> Drawn:
     """Draw a lesion, or a vessel, of a size and density that suit a place."""
     scan, is_plain = place.scan, tube or rng.random() < (0.5 if not within and not place.organ else 0.08)
-    sizes = (12, 70) if tube else (35, 190) if rng.random() < 0.33 else (6, 50)
+    sizes = (12, 70) if tube else (40, 190) if rng.random() < 0.4 else (6, 50)
     if within == "lung":
         sizes = (sizes[0], min(sizes[1], 120))
     width_mm = max(log_uniform(rng, *sizes), 4.5 * scan.spacing_mm[0])
     if place.organ:
-        width_mm = min(width_mm, 12 + 5 * place.depth_mm)
+        width_mm = min(width_mm, 12 + 6 * place.depth_mm)
     local = View.around(scan, place.point_lps, field_mm=max(0.7 * width_mm, 16), size=16).sample()
     around = float(np.median(local))
     faintest = max(11 + 90 / width_mm, min(float(np.median(np.abs(local - around))), 20) * (0.7 + 14 / width_mm))
@@ -218,6 +222,8 @@ def _textured(rng: Rng, body: Body, around: float, unit: float) -> Body:
     style = rng.random() if body.radius_mm > 6 else 1
     if body.level < -200:
         return replace(body, core=(20 - body.level) * (style < 0.55))
+    if body.radius_mm > 15 and rng.random() < 0.45:
+        body = replace(body, mosaic=rng.uniform(0.15, 0.45) * max(body.level, 20))
     if style < 0.4:  # Necrotic or cystic.
         return replace(body, core=-rng.uniform(8, max(body.level - 5, 25)))
     if style < 0.52 and around < -400:  # A cavity.

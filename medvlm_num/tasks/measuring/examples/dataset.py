@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch.utils.data import Dataset
 
 from dicom_tools import InputError, Volume
+from medvlm_num.checkpoint import load_model
 from medvlm_num.prompt import Prompt
 from medvlm_num.records import Record
 from medvlm_num.settings import Settings
@@ -21,7 +24,11 @@ from medvlm_num.tasks.measuring.examples.points import PointExamples
 from medvlm_num.tasks.measuring.examples.structures import StructureExamples
 from medvlm_num.tasks.measuring.examples.targets import Outlined
 from medvlm_num.tasks.measuring.verdict import MAX_SLICE_MM
+from medvlm_num.tasks.organs import AnatomyExamples
 from medvlm_num.text import split_numbers
+
+if TYPE_CHECKING:
+    from medvlm_num.tasks.lesions.examples import LesionExamples
 
 Rng = np.random.Generator
 GROUND_GLASS_HU = -450
@@ -34,25 +41,38 @@ class RecordExamples(Dataset):
         records: What to learn from. Their scans are held in memory.
         settings: The model's settings, for its views and its range of numbers.
         seed: Picks the stream.
+        start_from: The bundle that training starts from. Structures that it knows, and the records do not label, are
+            learnt from its own answers on the records' scans, and so are kept.
     """
 
-    def __init__(self, records: Sequence[Record], settings: Settings, seed: int = 0) -> None:
+    def __init__(
+        self,
+        records: Sequence[Record],
+        settings: Settings,
+        seed: int = 0,
+        start_from: str | os.PathLike[str] | None = None,
+    ) -> None:
         self.settings, self.seed = settings, seed
         self.fingerprint = [(r.case, r.kind, r.name, r.mask_value, r.question, r.answer) for r in records]
         self._scans: dict[tuple[str, str | None], Volume] = {}
         by_kind = defaultdict(list)
         for record in records:
             by_kind[record.kind].append(record)
-        self._sources: list[tuple[float, Callable[[Rng], Prompt]]] = []
-        self._add_points(by_kind["lesion"] + by_kind["vessel"], by_kind["scan"])
-        self._add_structures(by_kind["structure"])
-        if talks := [self._conversation(record) for record in by_kind["conversation"]]:
+        self._sources: list[tuple[float, Callable[[Rng], Any]]] = []
+        self.lesions: LesionExamples | None = None
+        if settings.backbone["name"] == "outline":
+            self._add_outlines(records, start_from)
+        else:
+            self._add_points(by_kind["lesion"] + by_kind["vessel"], by_kind["scan"])
+            self._add_structures(by_kind["structure"])
+        self.talks = talks = [self._conversation(record) for record in by_kind["conversation"]]
+        if talks:
             self._sources.append((0.4, lambda rng: talks[rng.integers(len(talks))]))
         if not self._sources:
             raise InputError("the train split has no lesion, structure or conversation to learn from")
         self._weights = np.array([weight for weight, _ in self._sources]) / sum(w for w, _ in self._sources)
 
-    def __getitem__(self, index: int) -> Prompt:
+    def __getitem__(self, index: int) -> Any:
         rng = np.random.default_rng([self.seed, index])
         return self._sources[rng.choice(len(self._sources), p=self._weights)][1](rng)
 
@@ -61,6 +81,18 @@ class RecordExamples(Dataset):
         if key not in self._scans:
             self._scans[key] = record.read_scan()
         return self._scans[key]
+
+    def _add_outlines(self, records: Sequence[Record], start_from: str | os.PathLike[str] | None) -> None:
+        """Add the examples of the bundled design's two encoders."""
+        from medvlm_num.tasks.lesions.examples import LesionExamples
+
+        if any(record.kind in ("lesion", "vessel") and record.mask for record in records):
+            self.lesions = LesionExamples(records)
+            self._sources.append((0.55, self.lesions.draw))
+        if any(record.kind == "structure" for record in records):
+            known: Any = load_model(start_from).backbone.anatomy if start_from else None
+            slices = AnatomyExamples.from_records(records, self.settings.backbone["anatomy"], self.seed, teacher=known)
+            self._sources.append((0.45, lambda rng: slices[int(rng.integers(1 << 62))]))
 
     def _add_points(self, records: Sequence[Record], scans: Sequence[Record]) -> None:
         records = [record for record in records if record.mask]

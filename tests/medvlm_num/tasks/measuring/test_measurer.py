@@ -1,12 +1,10 @@
-"""The bundled model, on drawn scans and on real ones that it never trained on."""
-
-import csv
+"""The bundled model on drawn scans, which show that the plumbing works. test_accuracy.py has the real ones."""
 
 import numpy as np
 import pytest
 from scipy import ndimage
 
-from dicom_tools import InputError, Volume, read_volume
+from dicom_tools import InputError, Volume
 from pipelines.phantoms import BODY_DEPTH_MM, BODY_WIDTH_MM, Lesion, make_phantom
 
 NODULE, MASS = Lesion((-85, 10, 20), 14, 10, 30), Lesion((-80, -5, -110), 42, 33, 110, hu=45)
@@ -57,7 +55,7 @@ def test_small_and_large_lesions_on_thin_and_thick_slices(measurer, diameter_mm,
     volume = ball(diameter_mm, hu=100, around=0, slice_mm=slice_mm, pixel_mm=0.7 + diameter_mm / 200)
     finding = measurer.measure(volume, voxel=np.array(volume.shape) // 2)
     assert finding.long_axis.value == pytest.approx(diameter_mm, abs=0.8 + 0.04 * diameter_mm)
-    assert ("an organ can pass" in finding.reason) == (diameter_mm > 100)
+    assert finding.volume.value == pytest.approx(np.pi / 6 * diameter_mm**3, rel=0.5 if diameter_mm < 25 else 0.15)
 
 
 def test_storage_order_frame_and_batching_change_nothing(measurer, scan):
@@ -100,7 +98,7 @@ def test_a_large_ball_is_no_vessel_and_gets_its_whole_depth(measurer, hu, around
 def test_air_fat_and_plain_liver_are_declined_without_numbers(measurer, scan):
     for finding in measurer.measure_many(scan, [(0, -150, 0), (-160, 0, 0), (-95, 45, -135)]):
         assert (finding.status, finding.measurements, finding.box) == ("declined", (), None)
-        assert "no lesion" in finding.reason
+        assert finding.kind == "anatomy" and finding.has("nothing there") and finding.outline is None
 
 
 @pytest.mark.parametrize("shape", [(512, 512, 30), (200, 200, 12)], ids=["its noise", "all of it"])
@@ -112,11 +110,12 @@ def test_a_block_of_plain_tissue_is_never_measured(measurer, shape):
     assert "measured" not in {finding.status for finding in measurer.measure_many(block, points)}
 
 
-def test_a_lesion_cut_by_the_scans_edge_or_end_is_declined(measurer, scan):
+def test_a_lesion_cut_by_the_scans_edge_or_end_is_never_measured(measurer, scan):
     i, _, k = scan.to_voxel(MASS.centre_lps).round().astype(int)
     beside = measurer.measure(cut(scan, i=slice(i - 8, None)), lps=MASS.centre_lps)
     above = measurer.measure(cut(scan, k=slice(k + 3, None)), lps=np.add(MASS.centre_lps, (0, 0, 10)))
-    assert [(f.status, "cut by" in f.reason) for f in (beside, above)] == [("declined", True)] * 2
+    assert beside.status == "declined" and beside.has("cut")
+    assert above.status != "measured" and above.has("end slice") and above.volume is None
 
 
 def test_a_point_outside_the_scan_is_an_error(measurer, scan):
@@ -127,7 +126,7 @@ def test_a_point_outside_the_scan_is_an_error(measurer, scan):
 def test_an_answer_restates_what_it_measured(measurer, scan):
     answer = measurer.ask(scan, "How wide and how deep is the body on image 66?")
     assert (answer.status, answer.image.number) == ("measured", 66)
-    assert answer.text.startswith("The body on image 66: width")
+    assert answer.text.startswith("The body: width") and "on image 66" in answer.text
     assert [m.value for m in answer.measurements] == pytest.approx([BODY_WIDTH_MM, BODY_DEPTH_MM], rel=0.02)
     ends = np.array(answer.measurements[0].endpoints_lps)
     assert np.abs(ends[1] - ends[0]) == pytest.approx([answer.measurements[0].value, 0, 0])
@@ -136,9 +135,9 @@ def test_an_answer_restates_what_it_measured(measurer, scan):
 
 
 def test_other_questions_absent_structures_and_cut_bodies_are_declined(measurer, scan):
-    other = measurer.ask(scan, "How wide is the liver on image 10?")
+    other = measurer.ask(scan, "How thick is the wall of the aorta on image 10?")
     assert (other.status, other.measurements) == ("declined", ())
-    assert "body, left lung, right lung, trachea" in other.text
+    assert "liver, spleen" in other.text
     assert measurer.ask(scan, "How wide is the trachea on image 2?").status == "declined"
     radius = np.hypot(*np.indices((400, 400)) - 199.5)[..., None]
     narrow = cut(scan, slice(56, 456), slice(56, 456))
@@ -151,23 +150,41 @@ def test_other_questions_absent_structures_and_cut_bodies_are_declined(measurer,
         assert "No width is given" in both.text
 
 
-def test_accuracy_on_the_validation_nodules(measurer, reference_data):
-    with (reference_data / "ct/lesions.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if (row["split"], row["label"]) == ("val", "lung nodule")]
-    errors = []
-    for row in rows:
-        volume = read_volume(reference_data / "ct" / row["image"])
-        if axis := measurer.measure(volume, voxel=[int(row[name]) for name in "ijk"]).long_axis:
-            errors.append(abs(axis.value - float(row["long_mm"])))
-    assert len(errors) >= 0.97 * len(rows) == 0.97 * 142
-    assert np.mean(errors) < 1.0
+def test_the_outline_gives_the_mask_the_volume_and_the_density(measurer, scan):
+    finding = measurer.measure(scan, lps=MASS.centre_lps)
+    mask = finding.mask(scan)
+    assert (mask.shape, mask.dtype, finding.site) == (scan.shape, bool, "liver")
+    assert (finding.volume.unit, finding.mean_hu.unit) == ("mm3", "HU")
+    assert finding.volume.value == pytest.approx(mask.sum() * scan.spacing_mm.prod())
+    assert finding.volume.value == pytest.approx(np.pi / 6 * MASS.long_mm * MASS.short_mm**2, rel=0.15)
+    assert finding.mean_hu.value == pytest.approx(scan.hu[mask].mean()) == pytest.approx(MASS.hu, abs=8)
+    assert 0 < finding.risk < 0.1
 
 
-@pytest.mark.parametrize(("around", "wider_mm"), [(-850, 0), (120, 0.8)])
-def test_away_from_the_lung_an_interval_gains_a_pixel_on_each_side(measurer, monkeypatch, around, wider_mm):
-    volume = ball(16, around=around)
-    voxel = np.array(volume.shape) // 2
-    given = measurer.measure(volume, voxel=voxel).long_axis
-    monkeypatch.setattr("medvlm_num.tasks.measuring.calipers.shows_lung", lambda _: True)
-    plain = measurer.measure(volume, voxel=voxel).long_axis
-    assert (plain.low - given.low, given.high - plain.high) == pytest.approx((wider_mm, wider_mm))
+def test_further_points_add_to_a_lesion_and_take_from_it(measurer):
+    centre, other = (-85, 10, 20), (-85, 27, 20)
+    scan = make_phantom([Lesion(centre, 18, 16), Lesion(other, 18, 16, 90)], z_range_mm=(-5, 45))
+    both = measurer.measure(scan, lps=centre, include_lps=[other])
+    one = measurer.measure(scan, lps=centre, exclude_lps=[other])
+    assert [f.outline.contains(other) for f in (both, one)] == [True, False]
+    assert [both.long_axis.value, one.long_axis.value] == pytest.approx([34, 18], abs=3.5)
+    for wrong, cause in (([(0, 0, 900)], "outside the scan"), ([centre], "both inside"), ([other] * 65, "at most 64")):
+        with pytest.raises(InputError, match=cause):
+            measurer.measure(scan, lps=centre, exclude_lps=wrong)
+
+
+def test_a_box_has_even_normal_tissue_measured_but_only_for_review(measurer, scan):
+    finding = measurer.measure(scan, box_lps=[(-104, 36, -140), (-86, 54, -130)])
+    assert finding.long_axis and finding.status == "review"
+
+
+def test_a_survey_and_a_question_agree_and_a_cut_organ_gets_no_volume(measurer, scan):
+    survey = {answer.kind: answer for answer in measurer.survey(scan)}
+    assert {"liver", "heart", "left lung", "right lung", "descending aorta", "body"} <= survey.keys()
+    asked = measurer.ask(scan, "What is the diameter of the descending aorta?")
+    (diameter,) = asked.measurements
+    assert diameter.value == pytest.approx(survey["descending aorta"].measurements[0].value, abs=0.01)
+    assert diameter.value == pytest.approx(24, abs=2.5)
+    assert diameter.structure == "descending aorta" and "outer wall" in asked.text
+    liver = measurer.ask(scan, "What is the volume of the liver?")
+    assert (liver.status, liver.measurements) == ("declined", ()) and liver.findings[0].has("cut")
