@@ -19,7 +19,8 @@ CONTEXT, SUMMARY = 128, 128
 _UP = (32, 64, 96)  # The widths of the rising path, at a half, a quarter and an eighth of the size.
 SLICE_FEATURES = 2 * _UP[1]
 _WORD_GAIN = 8.0  # A sentence's vector has length 1.
-_WIDE_WEIGHT, _KIND_WEIGHT, _SITE_WEIGHT, _FINDING_WEIGHT = 0.3, 0.3, 0.08, 0.7
+_WIDE_WEIGHT, _KIND_WEIGHT, _SITE_WEIGHT, _FINDING_WEIGHT, _QUALITY_WEIGHT = 0.3, 0.3, 0.08, 0.7, 0.5
+_DIRECTIONS = 12
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Sight:
         logits: [images, size, size]: the outline.
         features: [images, SLICE_FEATURES]: pooled inside the outline and along its border.
         summary: [looks, SUMMARY]: what the thing is, from which `kinds` and `sites` are scored.
+        quality: [looks, 2]: its own guesses of the outline's Dice, as a logit, and of the true length over its own, as a log.
     """
 
     logits: Tensor
@@ -73,6 +75,7 @@ class Sight:
     summary: Tensor
     kinds: Tensor
     sites: Tensor
+    quality: Tensor
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, gain: float = 1.0) -> nn.Conv2d:
@@ -101,6 +104,7 @@ class _Links:
         self.wide, self.clicked, self.owner, self.before, self.after, self.anchor = (
             torch.from_numpy(array).to(device) for array in arrays
         )
+        self.is_close = torch.from_numpy(place > 0).to(device)
 
 
 class _Across(nn.Module):
@@ -145,6 +149,8 @@ class LesionEncoder(nn.Module):
         self.finding_head = _conv(middle, 1, gain=0.1)
         self.summary = nn.Sequential(nn.Linear(3 * CONTEXT + coarse + middle, SUMMARY), nn.GELU())
         self.kind_head, self.site_head = nn.Linear(SUMMARY, len(KINDS)), nn.Linear(SUMMARY, len(SITES))
+        self.critic = nn.Sequential(nn.Linear(SUMMARY + SLICE_FEATURES + 3, SUMMARY), nn.GELU())
+        self.critic_head = nn.Linear(SUMMARY, 2)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
@@ -182,7 +188,16 @@ class LesionEncoder(nn.Module):
         at_point = [_pooled(_rows(f, links.clicked), near[links.clicked]) for f in (deep, coarse, middle)]
         whole = _pooled(_rows(deep, links.clicked), inside[links.clicked])
         summary = self.summary(torch.cat([*at_point, whole, context.float()], 1))
-        return Sight(logits[:, 0], features, summary.float(), self.kind_head(summary), self.site_head(summary))
+
+        mass, doubt = (part.sum((1, 2, 3)) * links.is_close for part in (inside, inside * (1 - inside)))
+        rows = torch.cat([mass[:, None] ** 2 * features, torch.stack([mass**2, mass, doubt], 1)], 1)
+        sums = rows.new_zeros(len(looks), rows.shape[1]).index_add(0, links.owner, rows)
+        squares, mass, doubt = (sums[:, -3:] + 1).T
+        at_point = (inside * near)[links.clicked].sum((1, 2, 3)) / near[links.clicked].sum((1, 2, 3))
+        figures = torch.stack([(10 * doubt / mass).log(), (squares / mass / 600).log(), 2 * at_point], 1)
+        quality = self.critic_head(self.critic(torch.cat([summary, sums[:, :-3] / squares[:, None], figures], 1)))
+        about = summary, self.kind_head(summary), self.site_head(summary), quality
+        return Sight(logits[:, 0], features, *(part.float() for part in about))
 
     def find(self, sweeps: Sequence[Sweep], words: Tensor) -> Tensor:
         """Return logits [sweeps, height / 4, width / 4] of where the lesion is. `words` has a vector per sweep."""
@@ -197,20 +212,28 @@ class LesionEncoder(nn.Module):
         return 2 * self.finding_head(middle)[:, 0].float() - 5
 
     def look_losses(self, looks: Sequence[Look]) -> dict[str, Tensor]:
-        """Return the losses `outline` and `kind`, summed over the looks."""
+        """Return the losses `outline`, `kind` and `quality`, summed over the looks."""
         sight = self(looks)
         sizes = [len(look.images) for look in looks]
         blank = np.zeros((max(sizes), *sight.logits.shape[1:]), np.float32)
         targets = [blank[: len(look.images)] if look.target is None else look.target for look in looks]
         # The wide slice and the close stack of each look are scored apart.
         part = torch.arange(2 * len(looks)).repeat_interleave(torch.tensor([(1, n - 1) for n in sizes]).flatten())
-        losses = _overlap_loss(sight.logits, self._tensor(np.concatenate(targets)), part.to(sight.logits.device))
+        part, target = part.to(sight.logits.device), self._tensor(np.concatenate(targets))
+        losses = _overlap_loss(sight.logits, target, part)
         weights = self._tensor(np.array([[_WIDE_WEIGHT, 1] if look.target is not None else [0, 0] for look in looks]))
+        dice, log_ratio = (each[1::2] for each in _quality(sight.logits > 0, target > 0.5, part))
+        misjudged = functional.binary_cross_entropy_with_logits(sight.quality[:, 0], dice, reduction="none")
+        misjudged = misjudged + functional.smooth_l1_loss(sight.quality[:, 1], log_ratio, reduction="none", beta=0.02)
         kinds = self._tensor(np.array([KINDS.index(look.kind) for look in looks])).long()
         sites = self._tensor(np.array([SITES.index(look.site) if look.site in SITES else -100 for look in looks]))
         kind = functional.cross_entropy(sight.kinds.float(), kinds, reduction="sum", label_smoothing=0.01)
         site = functional.cross_entropy(sight.sites.float(), sites.long(), reduction="sum", label_smoothing=0.05)
-        return {"outline": losses @ weights.flatten(), "kind": _KIND_WEIGHT * kind + _SITE_WEIGHT * site}
+        return {
+            "outline": (losses * weights.flatten()).sum(),
+            "kind": _KIND_WEIGHT * kind + _SITE_WEIGHT * site,
+            "quality": _QUALITY_WEIGHT * (misjudged * weights[:, 1]).sum(),
+        }
 
     def sweep_loss(self, sweeps: Sequence[Sweep], words: Tensor) -> Tensor:
         """Return the loss of finding, summed over the sweeps: a detector's, plus that of ranking the lesion first."""
@@ -240,3 +263,21 @@ def _overlap_loss(logits: Tensor, target: Tensor, part: Tensor) -> Tensor:
     sums = torch.cat([sums, torch.full_like(sums[:, :1], logits[0].numel())], 1)
     both, own, true, wrong, pixels = sums.new_zeros(int(part[-1]) + 1, 5).index_add(0, part, sums).T
     return 1 - (2 * both + 1) / (own + true + 1) + 0.5 * wrong / (true + 0.05 * pixels)
+
+
+@torch.no_grad()
+def _quality(own: Tensor, true: Tensor, part: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each group's Dice, and the log of its true longest diameter over its own, for masks [images, y, x]."""
+    size, count = own.shape[-1], int(part[-1]) + 1
+    along = torch.arange(size, device=own.device)
+    angles = torch.arange(_DIRECTIONS, device=own.device) * torch.pi / _DIRECTIONS
+    lengths = []
+    for mask in (true, own):  # Only each row's two ends can be farthest in a direction.
+        ends = torch.stack([along.where(mask, size).amin(2), along.where(mask, -1).amax(2)], 2)
+        places = ends[..., None] * angles.cos() + along[:, None, None] * angles.sin()
+        filled = mask.any(2)[..., None, None]
+        widths = places.where(filled, -2 * size).amax((1, 2)) - places.where(filled, 2 * size).amin((1, 2))
+        lengths.append(widths.new_zeros(count).scatter_reduce(0, part, widths.amax(1), "amax") + 1)
+    sums = torch.stack([(own & true).sum((1, 2)), own.sum((1, 2)) + true.sum((1, 2))], 1).float()
+    both, total = sums.new_zeros(count, 2).index_add(0, part, sums).T
+    return 2 * both / total.clamp(min=1), (lengths[0] / lengths[1]).log().clamp(-0.7, 0.7)

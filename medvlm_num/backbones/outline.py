@@ -103,7 +103,7 @@ class OutlineBackbone(WordBackbone):
 
     def encoder_losses(self, examples: Sequence[Any]) -> dict[str, Tensor]:
         looks, sweeps, slices = ([e for e in examples if isinstance(e, kind)] for kind in (Look, Sweep, AnatomyExample))
-        losses = dict.fromkeys(("outline", "kind", "finding", "anatomy"), self.patch_code.new_zeros(()))
+        losses = dict.fromkeys(("outline", "kind", "quality", "finding", "anatomy"), self.patch_code.new_zeros(()))
         losses |= self.lesions.look_losses(looks) if looks else {}
         if sweeps:
             losses["finding"] = self.lesions.sweep_loss(sweeps, self.reader.words.bag([s.words for s in sweeps]))

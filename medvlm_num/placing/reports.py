@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dicom_tools import Finding, InputError, Objection, Volume
-from medvlm_num.tasks.lesions.finder import Candidate, Description
-from medvlm_num.text import Mention, find_measurements
 from medvlm_num.placing.agreement import NOT_PLACED, PLACING, doubted, is_same_lesion, size_mismatch, with_reported
 from medvlm_num.placing.structures import check_structure
+from medvlm_num.tasks.lesions.finder import Candidate, Description
+from medvlm_num.text import Mention, find_measurements
 
 if TYPE_CHECKING:
     from medvlm_num import Measurer

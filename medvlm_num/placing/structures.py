@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dicom_tools import Finding, Measurement, Reported, Volume
+from medvlm_num.placing.agreement import SIZE_DIFFERS, doubted
 from medvlm_num.questions import Intent
 from medvlm_num.tasks.organs import structures as s
 from medvlm_num.text import Mention
-from medvlm_num.placing.agreement import SIZE_DIFFERS, doubted
 
 if TYPE_CHECKING:
     from medvlm_num import Measurer

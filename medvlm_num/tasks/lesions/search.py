@@ -36,6 +36,7 @@ class Seen:
         close, wide: The part at the point, in the close slices and in the wide one.
         features: [slices, SLICE_FEATURES].
         summary, kinds, sites: The encoder's account of the thing, and its log-probabilities.
+        quality: As in `Sight`.
     """
 
     close: Map
@@ -44,6 +45,7 @@ class Seen:
     summary: np.ndarray
     kinds: np.ndarray
     sites: np.ndarray
+    quality: np.ndarray
 
     @property
     def is_vessel(self) -> bool:
@@ -82,7 +84,10 @@ def see(encoder: LesionEncoder, wanted: Sequence[Wanted]) -> list[Seen]:
     shown = [looks.look_at(v, v.sample(), w, w.sample(), marks) for (v, marks), w in zip(wanted, wides, strict=True)]
     sight, ends = encoder(shown), np.cumsum([len(look.images) for look in shown])[:-1]
     logits, features = (np.split(rows.cpu().numpy(), ends) for rows in (sight.logits, sight.features))
-    about = [part.cpu().numpy() for part in (sight.summary, sight.kinds.log_softmax(1), sight.sites.log_softmax(1))]
+    about = [
+        part.cpu().numpy()
+        for part in (sight.summary, sight.kinds.log_softmax(1), sight.sites.log_softmax(1), sight.quality)
+    ]
     return [
         Seen(
             _obeying(Map(view, logits[n][1:]), marks),

@@ -147,16 +147,22 @@ def _marked(rng: Rng, scene: Scene, view: View, mask: np.ndarray, point: np.ndar
 
 def show(rng: Rng, scene: Scene) -> Look | None:
     """Return a first look at a point in the scene, or one that is more or less fitted to it."""
-    first = rng.random() < (0.35 if scene.kind == "anatomy" else 0.24)
-    if not (click := click_in(rng, scene, central=not first and rng.random() < 0.5)):
+    first = rng.random() < (0.35 if scene.kind == "anatomy" else 0.28)
+    if not (click := click_in(rng, scene, central=not first and rng.random() < 0.35)):
         return None
     (point, k, level_hu), scan, centre_lps = click, scene.scan, scene.centre_lps
     if first:
-        field_mm, centre = looks.FIRST_FIELD_MM * log_uniform(rng, 0.92, 1.08) / scene.zoom, point
+        field_mm, centre = (
+            looks.FIRST_FIELD_MM * rng.choice([1, 1, 1, 0.44, 2.4]) * log_uniform(rng, 0.92, 1.08) / scene.zoom,
+            point,
+        )
     else:
         error = np.exp(rng.normal(0, 0.2 if rng.random() < 0.75 else 0.5))
         if scene.zoom * scene.width_mm > 25 and rng.random() < 0.1:  # Fitted to a part, from which it must get out.
             error, centre_lps = log_uniform(rng, 0.15, 0.6), point
+        elif scene.zoom * scene.width_mm < 25 and rng.random() < 0.08:  # Or to something larger beside it.
+            error = log_uniform(rng, 2, 4)
+            centre_lps = point + np.append(rng.normal(0, 0.3 * error * scene.width_mm, 2), 0)
         field_mm = looks.fitted_field_mm(scene.zoom * scene.width_mm * error) * log_uniform(rng, 0.9, 1.1) / scene.zoom
         centre = centre_lps + np.append(rng.normal(0, 0.045 * field_mm, 2), 0)
         centre[:2] = point[:2] + np.clip(centre - point, -0.38 * field_mm, 0.38 * field_mm)[:2]
