@@ -70,6 +70,8 @@ class Traced:
             "roundness": length(whole.axes.short) / length(whole.axes.long),
             "depth": np.log(len(whole.ks) * volume.spacing_mm[2] / long_mm) * (volume.shape[2] > 1),
             "at point": float(whole.logits[whole.index_of(self.trace.marks.point)] / SURE),
+            "quality": np.mean([seen.quality[0] for seen in last]) - 1.5,
+            "correction": 8 * np.mean([seen.quality[1] for seen in last]),
             "unsettled": float(not self.trace.settled),
         }
 

@@ -17,7 +17,9 @@ from medvlm_num.tasks.lesions.looks import SIZE, Marks
 from medvlm_num.tasks.lesions.maps import SURE, Map
 from medvlm_num.views import UNITS, View, headward, nearest_slice
 
-MAX_FITTED_LOOKS, MAX_SLICES = 5, 28
+START_SCALES = (1.0, 0.44, 2.4)  # Of `FIRST_FIELD_MM`.
+MAX_FITTED_LOOKS, MAX_CENTRED_LOOKS, MAX_SLICES = 3, 2, 28
+_SAME_PLACE, _SAME_SCALE = 0.15, 1.3  # Views that are this near, in widths, and this alike in width show the same.
 FITS = (0.7, 1.45)  # A view's width over the one that its outline calls for.
 GROWTH = 1.6  # How much a view widens at least, when the outline reaches its edge.
 IMAGES_PER_PASS = 96
@@ -126,10 +128,10 @@ def run_together(encoder: LesionEncoder, searches: Sequence[Search]) -> list[Tra
     return [traces[index] for index in range(len(searches))]
 
 
-def first_view(volume: Volume, point_lps: np.ndarray) -> View:
+def first_view(volume: Volume, point_lps: np.ndarray, scale: float = 1.0) -> View:
     """Look round a point, knowing nothing of the size of what is there."""
-    stride = looks.stride_for(volume, looks.FIRST_FIELD_MM)
-    return View.around(volume, point_lps, field_mm=looks.FIRST_FIELD_MM, size=SIZE, slices=3, stride=stride)
+    field_mm = scale * looks.FIRST_FIELD_MM
+    return View.around(volume, point_lps, field_mm=field_mm, size=SIZE, slices=3, stride=looks.stride_for(volume, field_mm))
 
 
 def glance(volume: Volume, marks: Marks) -> Search:
@@ -139,19 +141,54 @@ def glance(volume: Volume, marks: Marks) -> Search:
 
 
 def trace(volume: Volume, marks: Marks) -> Search:
-    """Outline the whole of the thing at a point."""
-    (first,) = yield [(first_view(volume, marks.point), marks)]
-    seen, settled = first, False
+    """Outline the whole of the thing at a point.
+
+    A part of a mass, or a lesion with its neighbour, can look like a whole in a view that fits it. So the search
+    starts at several scales, and keeps the outline that the encoder thinks best.
+    """
+    first, *others = yield [(first_view(volume, marks.point, scale), marks) for scale in START_SCALES]
+    wanted = [_fitted(seen, marks) for seen in (first, *others)] if marks.box is None else [_boxed(volume, marks)]
+    tried: list[View] = []
+    ends: list[Seen] = []
     for count in range(MAX_FITTED_LOOKS):
-        wanted = _fitted(seen, marks) if count or marks.box is None else _boxed(volume, marks)
-        (seen,) = yield [wanted]
-        ratio = seen.close.view.field_mm / _fitted(seen, marks)[0].field_mm
-        if settled := FITS[0] < ratio < FITS[1] and not seen.close.overflows and not any(_open_ends(seen)):
+        fresh = []
+        for view, own in wanted:
+            if not any(_is_like(view, other) for other in tried):
+                fresh.append((view, own))
+                tried.append(view)
+        if not fresh:
             break
-    view, centred = _fitted(seen, marks) if settled else wanted
-    count = math.ceil(LAST_IMAGES[seen.close.width_mm > LARGE_MM] / (len(view.ks) + 1)) - 1
-    last = yield [(_varied(view, *variant), centred) for variant in _VARIANTS[: max(count, 1)]]
-    return Trace(marks, _merged([*last, seen], marks), first, [*last, seen], settled)
+        shown = yield fresh
+        ends += shown
+        wanted = [_fitted(seen, marks) for seen in shown if not _fits(seen, marks)]
+    seen = max(ends, key=lambda seen: (_fits(seen, marks), seen.quality[0]))
+    DEBUG[:] = [ends]
+
+    # From its middle, the last looks are the same wherever the point fell.
+    for _ in range(MAX_CENTRED_LOOKS):
+        view, centred = _fitted(seen, marks, centred=True)
+        count = math.ceil(LAST_IMAGES[seen.close.width_mm > LARGE_MM] / (len(view.ks) + 1)) - 1
+        last = yield [(_varied(view, *variant), centred) for variant in _VARIANTS[: max(count, 1)]]
+        if settled := _fits(last[0], marks):
+            break
+        seen = last[0]
+    last += [seen] * settled
+    return Trace(marks, _merged(last, marks), first, last, settled)
+
+
+DEBUG = []
+
+
+def _fits(seen: Seen, marks: Marks) -> bool:
+    """Tell whether a look holds all of its outline, at about the right scale."""
+    ratio = seen.close.view.field_mm / _fitted(seen, marks)[0].field_mm
+    return FITS[0] < ratio < FITS[1] and not seen.close.overflows and not any(_open_ends(seen))
+
+
+def _is_like(view: View, other: View) -> bool:
+    near = np.linalg.norm(view.centre_lps - other.centre_lps) < _SAME_PLACE * other.field_mm
+    within = min(other.ks) - abs(other.step) / 2 <= min(view.ks) + 0 and max(view.ks) <= max(other.ks) + abs(other.step) / 2
+    return bool(near and within and 1 / _SAME_SCALE < view.field_mm / other.field_mm < _SAME_SCALE)
 
 
 def _varied(view: View, degrees: float, mirror: int, zoom: float) -> View:
@@ -187,14 +224,14 @@ def _boxed(volume: Volume, marks: Marks) -> Wanted:
     return _holding(volume, corners, (k_low, k_high), marks)
 
 
-def _fitted(seen: Seen, marks: Marks) -> Wanted:
-    """Fit a view to what was seen, grown wherever that ran out of view, and move the point to its middle."""
+def _fitted(seen: Seen, marks: Marks, *, centred: bool = False) -> Wanted:
+    """Fit a view to what was seen, grown wherever that ran out of view, and with `centred` move the point to its middle."""
     close, view = seen.close, seen.close.view
     if seen.is_vessel:  # It has no ends and no widest slice: it is measured where it was asked about.
         close = close.only(close.index_of(marks.point)[0])
     corners = view.to_lps(close.box, view.ks[0])
     if close.overflows:
-        wide = seen.wide.part_at([close.core_lps])
+        wide = seen.wide.part_at([close.core_lps if centred else marks.point])
         reach = (GROWTH * view.field_mm / looks.MARGIN / 2) * np.array([[-1, -1, 0], [1, 1, 0]])
         corners = np.vstack([corners.mean(0) + reach, wide.view.to_lps(wide.box, view.ks[0])])
     k_low, k_high, (open_low, open_high) = min(close.ks), max(close.ks), _open_ends(seen)
@@ -202,7 +239,7 @@ def _fitted(seen: Seen, marks: Marks) -> Wanted:
     more = max(np.ptp(corners[:, :2], axis=0).max() / view.volume.spacing_mm[2] - depth, depth / 2)
     more /= 1.5 if open_low and open_high else 1
     ks = k_low - more * open_low, k_high + more * open_high
-    return _holding(view.volume, corners, ks, replace(marks, point=close.core_lps), marks.point)
+    return _holding(view.volume, corners, ks, replace(marks, point=close.core_lps) if centred else marks, marks.point)
 
 
 def _holding(
