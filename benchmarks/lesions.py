@@ -126,7 +126,8 @@ def _figures(rows: Sequence[dict[str, float]]) -> dict[str, float]:
 def print_sizes(measurer: Measurer, lesions: Sequence[Lesion]) -> None:
     rows = (
         f"{group}|{f['clicks']}|{f['answered']:.0%}|{f['measured']:.0%}|{f['mean']:.2f}|{f['median']:.2f}|"
-        f"{f['relative']:.1%}|{f['short']:.2f}|{f['gross']:.1%}|{f['gross measured']} of {f['measured'] * f['clicks']:.0f}|"
+        f"{f['relative']:.1%}|{f['short']:.2f}|{f['gross']:.1%}|"
+        f"{f['gross measured']} of {f['measured'] * f['clicks']:.0f}|"
         f"{f['coverage']:.0%}|{f['dice']:.2f}|{f['spread']:.1%}|{f['site']:.0%}|{f['outline']:.2f}".split("|")
         for group, f in sizes(measurer, lesions).items()
     )

@@ -67,7 +67,8 @@ class Sight:
         logits: [images, size, size]: the outline.
         features: [images, SLICE_FEATURES]: pooled inside the outline and along its border.
         summary: [looks, SUMMARY]: what the thing is, from which `kinds` and `sites` are scored.
-        quality: [looks, 2]: its own guesses of the outline's Dice, as a logit, and of the true length over its own, as a log.
+        quality: [looks, 2]: its guesses of the outline's Dice, as a logit, and of the log of the true length over
+            the outline's.
     """
 
     logits: Tensor

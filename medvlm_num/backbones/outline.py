@@ -1,4 +1,4 @@
-"""The bundled model's backbone: pretrained encoders that outline, and a small decoder that answers from what they saw."""
+"""The bundled model's backbone: pretrained encoders that outline, and a decoder that answers from what they saw."""
 
 from __future__ import annotations
 

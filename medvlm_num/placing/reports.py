@@ -42,6 +42,8 @@ def measure_report(volumes: Sequence[Volume], text: str, measurer: Measurer) -> 
             lesions += [None] * (len(results) - len(lesions))
             continue
         finding = _place(volume, k, doubts, mention, measurer)
+        if finding.key_slice is None and k is not None:  # A reader then starts on the image that the report cites.
+            finding = replace(finding, key_slice=k, image=volume.sources[k])
         lesions.append(mention)
         others = [(n, said) for n, said in enumerate(lesions[:-1]) if said and results[n][0] is volume]
         twins = [(n, said) for n, said in others if is_same_lesion(finding, results[n][1])]

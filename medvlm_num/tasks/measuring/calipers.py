@@ -30,7 +30,7 @@ def as_point(array: np.ndarray) -> Point:
 
 
 def laid_along(name: str, estimate_mm: np.ndarray, ends_lps: np.ndarray) -> Measurement:
-    """Return a length (value, low, high) whose calipers are that long, and have the middle and the way of `ends_lps`."""
+    """Return a length (value, low, high) with calipers that long, and with the middle and the way of `ends_lps`."""
     value, low, high = estimate_mm.tolist()
     middle, half = ends_lps.mean(0), (ends_lps[1] - ends_lps[0]) * value / max(length(ends_lps), 1e-9) / 2
     return Measurement(name, value, low, high, "mm", (as_point(middle - half), as_point(middle + half)))

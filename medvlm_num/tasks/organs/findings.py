@@ -50,7 +50,7 @@ def taught(draft: Draft, truth: Draft) -> Prompt:
 
 
 def drafts_of(anatomy: Anatomy, structure: str, quantities: Sequence[str], k: int | None) -> list[Draft]:
-    """Return the drafts that answer a question. "size" stands for the usual ones, and an organ's diameter is its axis."""
+    """Return the drafts that answer a question. "size" means the usual ones, and an organ's diameter its axis."""
     known, wanted = s.quantities_of(structure), list[str]()
     for quantity in quantities:
         if quantity == "size":
