@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from dicom_tools import Volume
 from medvlm_num.backbones.outline import OutlineBackbone
+from medvlm_num.devices import has_fast_bfloat16
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt
 from medvlm_num.records import Record
@@ -30,11 +31,13 @@ _SLICES_PER_SCAN = 2
 
 def lesion_prompts(backbone: OutlineBackbone, examples: LesionExamples, count: int, seed: int = 0) -> Iterator[Prompt]:
     """Measure random scenes as a user would, and yield each question with its right answer."""
+    device = backbone.patch_code.device
     for index in tqdm(range(count), desc="tracing lesions", disable=None):
         rng = np.random.default_rng([seed, 1, index])
         if not ((scene := examples.scene(rng)) and (staged := stage(rng, scene))):
             continue
-        (traced,) = judging.trace_points(backbone, staged.scan, [Marks(staged.point_lps)])
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
+            (traced,) = judging.trace_points(backbone, staged.scan, [Marks(staged.point_lps)])
         likeliest = SITES[int(np.mean([seen.sites for seen in traced.trace.last], 0).argmax())]
         what = staged.kind if staged.kind != "lesion" else staged.site or likeliest
         yield traced.taught(what, staged.sizes_mm, staged.box_lps)

@@ -149,7 +149,7 @@ def _odds(options: Iterable[Mapping[str, float]], weights: Mapping[str, float]) 
 def choice_weights(
     choices: Sequence[tuple[Sequence[Mapping[str, float]], int | None]], repeats: int
 ) -> dict[str, float]:
-    """Fit a softmax over each choice's options and "none". The first sign is a constant, and is not shrunk."""
+    """Fit a softmax over each choice's options and "none". The first sign is a constant; none other counts against."""
     names = list(next(options[0] for options, _ in choices if options))
     most = max(len(options) for options, _ in choices)
     signs, absent = np.zeros((len(choices), most + 1, len(names))), np.zeros((len(choices), most + 1))
@@ -157,10 +157,10 @@ def choice_weights(
         signs[row, : len(options)] = np.reshape([[own[name] for name in names] for own in options], (-1, len(names)))
         absent[row, len(options) : most] = -np.inf
     chosen = np.array([most if right is None else right for _, right in choices])
-    spreads = np.r_[0.1, signs[:, 0, 1:].std(0)]
+    spreads, bounds = np.r_[0.1, signs[:, 0, 1:].std(0)], [(None, None), *[(0, None)] * (len(names) - 1)]
 
     def loss(weights: np.ndarray) -> float:
         chances = special.log_softmax(signs @ weights + absent, axis=1)[np.arange(len(chosen)), chosen]
         return _RIDGE * ((weights * spreads) ** 2).sum() / 2 - chances.sum() / repeats
 
-    return dict(zip(names, optimize.minimize(loss, np.zeros(len(names))).x.tolist(), strict=True))
+    return dict(zip(names, optimize.minimize(loss, np.zeros(len(names)), bounds=bounds).x.tolist(), strict=True))

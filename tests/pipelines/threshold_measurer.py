@@ -54,8 +54,8 @@ class ThresholdMeasurer:
         for each in [] if k is None else self._solids(volume, k):
             miss = abs(np.log(each.long_axis.value / description.sizes_mm[0]))
             side = "left" if each.point_lps[0] > 0 else "right"
-            found.append(Candidate(np.array(each.point_lps), {"placing": 1, "placing by size": miss}, side))
-        return ranked(found, description, {"placing": 3.5, "placing by size": -9, CLEAR_FROM: 0.6})
+            found.append(Candidate(np.array(each.point_lps), {"placing": 1, "placing by size": -miss}, side))
+        return ranked(found, description, {"placing": 3.5, "placing by size": 9, CLEAR_FROM: 0.6})
 
     def lesions_near(self, volume, point_lps, *, size_mm, reach_mm):
         points = [np.array(each.point_lps) for each in self._solids(volume, round(volume.to_voxel(point_lps)[2]))]

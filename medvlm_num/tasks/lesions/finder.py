@@ -29,7 +29,7 @@ _WRONG_SIDE, _MIDLINE_MM = -2.5, 20.0  # Log odds against a lesion that lies thi
 _UNSIDED = ("liver", "pancreas")  # Their left and right parts do not keep to the body's.
 _ORGANS = {"lung": "lungs", "kidney": "kidneys"}
 # Used until a model is calibrated.
-DEFAULT_WEIGHTS = {"placing": 2.0, "placing by sweep": 0.7, "placing by kind": 0.5, "placing by size": -5.0}
+DEFAULT_WEIGHTS = {"placing": 2.0, "placing by sweep": 0.7, "placing by kind": 0.5, "placing by size": 5.0}
 
 
 @dataclass(frozen=True)
@@ -157,9 +157,9 @@ def candidates(backbone: OutlineBackbone, volume: Volume, description: Descripti
             "placing": 1.0,
             "placing by sweep": logit,
             "placing by kind": float(seen.kinds[0] - special.logsumexp(seen.kinds[1:])),
-            "placing by size": float(misses.mean() if len(quoted) > 1 else misses.min() if is_node else misses[0]),
+            "placing by size": -float(misses.mean() if len(quoted) > 1 else misses.min() if is_node else misses[0]),
             "placing by site": float(site),
-            "placing by softness": float(np.log(10 * outline.softness)),
+            "placing by quality": float(seen.quality[0]),
         }
         kept.append((seen, Candidate(core, signs, "" if description.site in _UNSIDED else side)))
     return [candidate for _, candidate in kept]

@@ -25,8 +25,9 @@ def signs_of_risk(judged: Judged) -> dict[str, float]:
     return {
         "risk": 1.0,
         "risk of interval": float(np.log((high - low + 0.1) / 2 / max(GROSS_MM, GROSS_SHARE * value))),
+        "risk of quality": -float(figures["quality"]),
         "risk of anatomy": float(np.sqrt(judged.chances["anatomy"])),
-        **{f"risk of {name}": float(figures[name]) for name in ("size", "quality", "softness", "spread", "mismatch", "leeway")},
+        **{f"risk of {name}": float(figures[name]) for name in ("size", "softness", "spread", "mismatch", "leeway")},
     }
 
 

@@ -60,7 +60,9 @@ def drafts_of(anatomy: Anatomy, structure: str, quantities: Sequence[str], k: in
             wanted += usual
         elif (quantity == s.DIAMETER and quantity not in known) or (quantity == s.LENGTH and k is not None):
             wanted.append(s.LONG_AXIS)
-        else:
+        elif quantity == s.WIDTH and s.DIAMETER in known and (k is None or quantity not in known):
+            wanted.append(s.DIAMETER)  # Its widest axial cut would be where it turns.
+        elif quantity != s.RATIO or quantity in known or len(quantities) == 1:
             wanted.append(quantity)
     return [anatomy.draft(structure, quantity, k) for quantity in dict.fromkeys(wanted)]
 

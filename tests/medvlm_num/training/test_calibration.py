@@ -9,9 +9,9 @@ def test_the_weights_behind_random_choices_are_found_again():
     rng, choices = np.random.default_rng(0), []
     for count in rng.integers(4, size=3000):
         signs = rng.normal(size=(count, 2))
-        chosen = rng.choice(count + 1, p=special.softmax([*(signs @ (2, -1) - 0.5), 0]))
+        chosen = rng.choice(count + 1, p=special.softmax([*(signs @ (2, 1) - 0.5), 0]))
         choices.append(([{"one": 1, "a": a, "b": b} for a, b in signs], None if chosen == count else chosen))
-    assert choice_weights(choices, 1) == pytest.approx({"one": -0.5, "a": 2, "b": -1}, abs=0.15)
+    assert choice_weights(choices, 1) == pytest.approx({"one": -0.5, "a": 2, "b": 1}, abs=0.15)
 
 
 def test_a_cut_off_keeps_as_many_as_it_may():

@@ -75,10 +75,10 @@ class LesionExamples:
         self.places = Places(list(marked.items()), organs)
         self.solids = Solids([variants[0].region for group in groups.values() for variants in group])
         real = {name: partial(self._real, group, _weights(group)) for name, group in groups.items()}
-        shares = {"slice": (0.33, 0.68), "nodule": (0.2, 0.16), "mass": (0.09, 0.04)}
+        shares = {"slice": (0.58, 0.68), "nodule": (0.25, 0.16), "mass": (0.08, 0.04)}
         self.sources: dict[Source, float] = {source: shares[name][0] for name, source in real.items()}
         self._sought: dict[Source, float] = {source: shares[name][1] for name, source in real.items()}
-        self.sources[self.normal] = 0.22
+        self.sources[self.normal] = 0.26
         if self.places:
             self.sources |= {self.drawn: 0.15, self.vessel: 0.03}
             self._sought[self.drawn] = 0.12

@@ -157,14 +157,14 @@ def show(rng: Rng, scene: Scene) -> Look | None:
             point,
         )
     else:
-        error = np.exp(rng.normal(0, 0.2 if rng.random() < 0.75 else 0.5))
+        error = np.exp(rng.normal(0.05, 0.32 if rng.random() < 0.8 else 0.55))
         if scene.zoom * scene.width_mm > 25 and rng.random() < 0.1:  # Fitted to a part, from which it must get out.
             error, centre_lps = log_uniform(rng, 0.15, 0.6), point
         elif scene.zoom * scene.width_mm < 25 and rng.random() < 0.08:  # Or to something larger beside it.
             error = log_uniform(rng, 2, 4)
             centre_lps = point + np.append(rng.normal(0, 0.3 * error * scene.width_mm, 2), 0)
         field_mm = looks.fitted_field_mm(scene.zoom * scene.width_mm * error) * log_uniform(rng, 0.9, 1.1) / scene.zoom
-        centre = centre_lps + np.append(rng.normal(0, 0.045 * field_mm, 2), 0)
+        centre = centre_lps + np.append(rng.normal(0, 0.065 * field_mm, 2), 0)
         centre[:2] = point[:2] + np.clip(centre - point, -0.38 * field_mm, 0.38 * field_mm)[:2]
     stride = looks.stride_for(scan, field_mm * log_uniform(rng, 0.85, 1.5))
     view = View.around(scan, centre, field_mm=field_mm, size=SIZE, stride=stride).warped(random_warp(rng))
