@@ -13,6 +13,7 @@ from pathlib import Path
 from medvlm_num.evaluation.cases import ABSENT, Case
 from medvlm_num.evaluation.plots import plot_agreement
 from medvlm_num.evaluation.summary import Summary, grouped, summarise
+from medvlm_num.files import make_private, private_file
 from medvlm_num.positions.audit import RINGS
 from medvlm_num.text import write_table
 
@@ -52,8 +53,8 @@ def write_report(
         about: What was evaluated, such as the model and the split.
     """
     out, summaries, about = Path(folder), summarise(cases), about or {}
-    out.mkdir(parents=True, exist_ok=True)
-    with (out / "cases.csv").open("w", newline="", encoding="utf-8-sig") as file:
+    make_private(out, ("cases.csv", "summary.json", "report.md"))
+    with private_file(out / "cases.csv", newline="", encoding="utf-8-sig") as file:
         write_table(file, [item.name for item in fields(Case)], map(_cells, cases))
     stored = {"format": FORMAT, **about, "summaries": [asdict(summary) for summary in summaries]}
     (out / "summary.json").write_text(json.dumps(stored, indent=1, allow_nan=False) + "\n")

@@ -85,6 +85,9 @@ def add_organs(into: Collection, outlines: Mapping[str, Outlined]) -> None:
         labels = sum(mask * np.uint8(_value(name)) for name, mask in masks.items())
         scan = into.stored(Scan(phantom, "phantom", "phantom", "train"))
         _add(into, scan, np.asarray(labels), dict.fromkeys(STRUCTURES), "")
+        # Its vessels and organs look like no patient's, so the lesion encoder is shown them too.
+        plain = into.stored(Scan(make_phantom(z_range_mm=(-170, 90), size=384), "plain_phantom", "phantom", "train"))
+        into.records.append(Record(plain.case, plain.patient, plain.split, "scan", plain.image))
 
 
 def on_scan(outlined: Outlined, volume: Volume, case: str) -> np.ndarray:

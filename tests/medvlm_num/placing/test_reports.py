@@ -44,7 +44,7 @@ def test_flags_a_disagreement(scan, text, flag):
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        ("9 mm lung nodule", "names no image"),
+        ("9 mm lymph node", "names no image"),
         ("9 mm lung nodule (series 5, image 7)", "no usable CT series 5"),
         ("9 mm lung nodule (image 700)", "no image 700"),
         ("9 mm lung nodule (image 30)", "nothing on that image"),
@@ -85,3 +85,13 @@ def test_the_bundled_model_places_a_nodule_and_a_liver_lesion(measurer):
     for lesion, (_, finding) in zip(lesions, measure_report([scan], text, measurer), strict=True):
         assert np.linalg.norm(np.subtract(finding.point_lps, lesion.centre_lps)) < lesion.short_mm / 2
         assert not finding.reported.disagreement
+
+
+def test_with_no_image_the_organ_is_searched_and_an_organs_own_size_is_checked(measurer):
+    lesion = Lesion((-80, -10, -110), 30, 24, hu=50)
+    scan = make_phantom([lesion], z_range_mm=(-215, 40), slice_mm=5, size=256)
+    text = "A 3 cm lesion in the liver. The descending aorta measures 2.4 cm. The spleen measures 16 cm in length."
+    found, aorta, spleen = (finding for _, finding in measure_report([scan], text, measurer))
+    assert found.outline.contains(lesion.centre_lps) and found.has("placing")
+    assert (aorta.kind, aorta.reported.disagreement) == ("descending aorta", "")
+    assert spleen.has("size differs") and spleen.measurements[0].value == pytest.approx(104, rel=0.15)

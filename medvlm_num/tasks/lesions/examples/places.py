@@ -32,7 +32,7 @@ _KINDS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 
 @dataclass(frozen=True)
 class Place:
-    """A point in a scan. `organ` is the labelled structure that it lies in, if it was drawn from one."""
+    """A point in a scan. `organ` is the structure that it was drawn from, if that is labelled on each of its slices."""
 
     scan: Volume
     point_lps: np.ndarray
@@ -88,7 +88,8 @@ class Places:
             region = regions[rng.choice(len(regions), p=weights / weights.sum())]
             point, depth_mm = region.point(rng, deep=deep or rng.random() < 0.5)
             if self._is_clear(region.scan, point):
-                return Place(region.scan, point, depth_mm, region)
+                is_whole = region.areas.all() and (len(region.ks) > 1 or region.scan.shape[2] == 1)
+                return Place(region.scan, point, depth_mm, region if is_whole else None)
         return None
 
     def lies_in(self, place: Place, names: Sequence[str]) -> bool:
