@@ -167,8 +167,11 @@ def normal(measurer: Measurer, records: Sequence[Record]) -> dict[str, np.ndarra
     return {name: np.array(own) for name, own in outcomes.items()}
 
 
-def placing(measurer: Measurer, lesions: Sequence[Lesion]) -> Iterator[list[object]]:
-    """Describe each lesion in a whole scan or slice by its words, sizes and image, and count where that leads."""
+def placing(measurer: Measurer, lesions: Sequence[Lesion]) -> dict[str, np.ndarray]:
+    """Describe each lesion in a whole scan or slice by its words, sizes and image.
+
+    Return, per group, whether each was [placed, measured on a wrong object, sent to review on a wrong object].
+    """
     outcomes = defaultdict(list)
     for lesion in lesions:
         if (lesion.scan.shape[:2] * lesion.scan.spacing_mm[:2]).max() < 240:
@@ -183,8 +186,7 @@ def placing(measurer: Measurer, lesions: Sequence[Lesion]) -> Iterator[list[obje
         groups += ["DeepLesion with tags"] * bool(groups and lesion.record.words)
         for group in [*groups, *[lesion.record.site] * (lesion.record.site in ("liver", "lung"))]:
             outcomes[group].append(outcome)
-    for group, own in outcomes.items():
-        yield [group, len(own), *(f"{count} ({count / len(own):.0%})" for count in np.sum(own, 0))]
+    return {group: np.array(own) for group, own in outcomes.items()}
 
 
 def pairs(measurer: Measurer, lesions: Sequence[Lesion], path: Path) -> None:
@@ -259,7 +261,9 @@ def main() -> None:
         rows = ([name, len(own), *(f"{share:.0%}" for share in own.mean(0))] for name, own in outcomes.items())
         table("Click in | Clicks | Not sized as a lesion | Named", rows)
     if "placing" in args.only:
-        table("Reported | Lesions | Placed | Wrong object, measured | Wrong object, review", placing(measurer, lesions))
+        placed = placing(measurer, lesions).items()
+        rows = ([name, len(own), *(f"{n} ({n / len(own):.0%})" for n in own.sum(0))] for name, own in placed)
+        table("Reported | Lesions | Placed | Wrong object, measured | Wrong object, review", rows)
     if "pairs" in args.only and args.pairs:
         pairs(measurer, lesions, args.pairs)
     if "sam" in args.only:

@@ -14,6 +14,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
+from transformers import Sam2Model
 
 from benchmarks.timing import LESIONS, MEDVLM, POINTS, command, in_turns, once, seconds, simpleitk_read
 from dicom_tools import Volume, read_volume
@@ -21,9 +23,11 @@ from dicom_tools.ct_writer import write_ct_series
 from medvlm_num import Measurer
 from medvlm_num.generation import generate
 from medvlm_num.tasks.measuring.free_text import free_text_prompt
-from pipelines.phantoms import make_phantom
+from pipelines.phantoms import Lesion, make_phantom
 
 STOCK = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+SAM = "facebook/sam2.1-hiera-tiny"
+NODULES = (*LESIONS[:2], Lesion((-90, -20, 50), 7, 6))
 AT_POINT = "--lps=" + ",".join(map(str, POINTS[0]))
 PEAK_KB = "; print([line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line][0])"
 
@@ -53,12 +57,24 @@ def main() -> None:
     ours, theirs = (one(), None) if quick else in_turns(one, partial(seconds, stock_answer(scan), 1), 9)
     row("Python: one lesion, warm", ours, "Stock SmolVLM2-256M", theirs)
     row("Python: each of 30 lesions in one call", seconds(lambda: measurer.measure_many(scan, POINTS * 10), 3) / 30)
+    if not quick:
+        sam, grey = Sam2Model.from_pretrained(SAM).eval(), torch.rand(1, 3, 1024, 1024)
+        with torch.inference_mode():
+            theirs = seconds(lambda: sam(pixel_values=grey, input_points=torch.full((1, 1, 1, 2), 512.0)), 5)
+        mass = Lesion((-75, 0, -120), 100, 85, hu=50)
+        for job, volume, point in (
+            ("a 16 mm nodule", scan, POINTS[0]),
+            ("a 100 mm mass", make_phantom([mass], z_range_mm=(-200, -40), slice_mm=1), mass.centre_lps),
+        ):
+            ours = seconds(partial(measurer.measure, volume, lps=point), 7)
+            row(f"Python: {job}, whole", ours, "SAM 2.1 tiny, one slice", theirs)
     with tempfile.TemporaryDirectory() as scratch:
         study, large = Path(scratch, "study"), Path(scratch, "large")
-        write_ct_series(scan, study)
-        ours = seconds(lambda: measurer.measure_many(read_volume(study), POINTS), 7)
+        write_ct_series(make_phantom(NODULES, z_range_mm=(-180, 119), slice_mm=1), study)
+        points = [nodule.centre_lps for nodule in NODULES]
+        ours = seconds(lambda: measurer.measure_many(read_volume(study), points), 7)
         row(
-            "Python: read 300 slices, measure 3 lesions",
+            "Python: read 300 slices, measure 3 nodules",
             ours,
             "SimpleITK, reading",
             seconds(partial(simpleitk_read, study), 7),

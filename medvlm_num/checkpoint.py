@@ -83,8 +83,8 @@ def continue_from(model: NumberVLM, folder: str | os.PathLike[str]) -> None:
         return
     own = model.state_dict()
     for name, saved in read_weights(folder).items():
-        if name in own:  # New words add rows at the end of the token tables.
-            own[name][: len(saved)] = saved
+        if name in own:  # New words and structures add rows at the end of their tables.
+            own[name][tuple(map(slice, saved.shape))] = saved
 
 
 def model_hash(folder: str | os.PathLike[str]) -> str:

@@ -26,9 +26,9 @@ def record(tmp_path_factory):
 
 
 def test_a_lesion_is_compared_with_its_mask_or_its_stated_size(record, measurer):
-    long, short, area = evaluate_record(measurer, record)
-    assert [long.truth, short.truth, area.truth] == pytest.approx([18, 13, 184], rel=0.1)
-    assert long.value == pytest.approx(18, rel=0.15) and long.box_iou > 0.5
+    long, short, area, volume = evaluate_record(measurer, record)
+    assert [case.truth for case in (long, short, area, volume)] == pytest.approx([18, 13, 184, 1593], rel=0.1)
+    assert long.value == pytest.approx(18, rel=0.15) and long.box_iou > 0.5 and long.dice > 0.75
     assert long.blank is not None and long.blank != long.value and long.offset[0] == pytest.approx(-0.42, abs=0.02)
     (in_air,) = evaluate_record(measurer, replace(record, mask=None, point_lps=[-180, -180, 20], long_mm=9))
     assert (in_air.status, in_air.truth, in_air.value) == ("declined", 9, None) and in_air.blank is not None
@@ -43,5 +43,5 @@ def test_vessels_and_structures_are_compared_slice_by_slice(record, measurer):
     width, depth, _ = evaluate_record(measurer, body)
     assert [width.truth, depth.truth] == pytest.approx([BODY_WIDTH_MM, BODY_DEPTH_MM], abs=2.5)
     assert width.value == pytest.approx(width.truth, rel=0.1) and width.blank is not None
-    unknown = evaluate_record(measurer, replace(record, kind="structure", name="spleen"), max_slices=2)
+    unknown = evaluate_record(measurer, replace(record, kind="structure", name="seroma"), max_slices=2)
     assert {case.status for case in unknown} == {"declined"} and unknown[-1].quantity == "absent"

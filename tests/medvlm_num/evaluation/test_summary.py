@@ -33,6 +33,7 @@ def test_figures_follow_their_definitions(seed, count):
             "lower_limit": error.mean() - 1.96 * error.std(ddof=1),
             "upper_limit": error.mean() + 1.96 * error.std(ddof=1),
             "coverage": (np.abs(error) <= 1).mean(),
+            "gross_when_measured": ((np.abs(error) > 3) & (np.abs(error) > truth / 4)).mean(),
             "success_rate": count / (count + 1),
             "median_mae": np.abs(everything - np.median(everything)).mean(),
         }

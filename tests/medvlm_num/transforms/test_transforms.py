@@ -6,8 +6,14 @@ from monai.data import decollate_batch, list_data_collate
 
 from dicom_tools import InputError, read_volume
 from dicom_tools.ct_writer import write_ct_series
+from medvlm_num.checkpoint import save_model
+from medvlm_num.generation import generate
+from medvlm_num.model import NumberVLM
+from medvlm_num.settings import Settings
+from medvlm_num.tasks.lesions.judging import trace_points
+from medvlm_num.tasks.lesions.looks import Marks
+from medvlm_num.tasks.lesions.search import glance
 from medvlm_num.tasks.measuring import form
-from medvlm_num.tasks.measuring.looks import point_view
 from medvlm_num.transforms import BuildPromptd, LoadCTd, LoadReportd, MakeViewd, Measured, as_volume
 from pipelines.phantoms import Lesion, make_phantom
 from tests.dicom_tools.scans import edit
@@ -48,21 +54,24 @@ def test_spatial_transforms_leave_the_answer_in_patient_space(dicom, measurer, n
 
 @pytest.mark.parametrize("name", ["none", "orientation", "flip"])
 def test_views_and_prompts_are_those_of_measuring(dicom, measurer, name):
-    settings = measurer.model.settings.views
-    view = point_view(read_volume(dicom), np.array(POINT), settings, field_mm=settings.first_field_mm)
-    expected = form.question_about(view.sample(), view.point_of(POINT), field_mm=view.field_mm, step_mm=view.step_mm)
+    (expected,) = trace_points(measurer.model.backbone, read_volume(dicom), [Marks(np.array(POINT))], glance)
     item = mt.Compose([LoadCTd(), EXACT[name], MakeViewd(), BuildPromptd()])({"image": dicom, "lps": POINT})
-    assert item["prompt"].text == expected.text and item["prompt"].values == pytest.approx(expected.values)
-    np.testing.assert_allclose(item["prompt"].images, expected.images, atol=0.08)
+    assert item["prompt"].text == expected.prompt.text and item["prompt"].images.shape == expected.prompt.images.shape
+    ours, theirs = (reply.numbers[0, 0] for reply in generate(measurer.model, [item["prompt"], expected.prompt]))
+    assert ours == pytest.approx(theirs, abs=3)
     middle = (np.array(item["view"].shape[1:]) - 1) / 2
     assert (item["view"].affine.numpy() @ [*middle, 1])[:3] == pytest.approx([80, -10, 20])
 
 
-def test_a_prompt_follows_its_view_and_words_a_question(dicom):
-    item = MakeViewd()(LoadCTd()({"image": dicom, "lps": (-80, 10, 5)}))
-    assert [BuildPromptd()(each)["prompt"].values[2] for each in (item, mt.Flipd("view", 2)(item))] == [10, 30]
-    chain = mt.Compose([LoadCTd(), MakeViewd(), BuildPromptd()])
-    assert chain({"image": dicom, "question": QUESTION})["prompt"].text == form.structure_question("body")
+def test_a_prompt_follows_its_view_and_words_a_question(dicom, tmp_path):
+    words = form.POINT_QUESTION.split()
+    save_model(NumberVLM(Settings().updated({"backbone": {"words": words}, "structures": ["body"]})), tmp_path)
+    view, build = MakeViewd(model=tmp_path), BuildPromptd(model=tmp_path)
+    item = view(LoadCTd()({"image": dicom, "lps": (-80, 10, 5)}))
+    assert [build(each)["prompt"].values[2] for each in (item, mt.Flipd("view", 2)(item))] == [10, 30]
+    compact, chain = mt.Compose([LoadCTd(), view, build]), mt.Compose([LoadCTd(), MakeViewd(), BuildPromptd()])
+    assert compact({"image": dicom, "question": QUESTION})["prompt"].text == form.structure_question("body")
+    assert chain({"image": dicom, "question": QUESTION})["prompt"].text == "measure the width"
     free = chain({"image": dicom, "question": "Is it over 2 cm?"})["prompt"]
     assert (free.text, free.values) == ("Is it over [NUM] mm?", (20,)) and len(free.images) > 1
 

@@ -1,0 +1,81 @@
+"""The shipped weights on real patients that they never trained on, held to the model card's figures."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import lesions as scoring
+from benchmarks.questions import OTHER, RIGHT, outcome
+from medvlm_num.questions import Intent
+from medvlm_num.questions.training import read_cases
+from medvlm_num.records import read_records
+from medvlm_num.tasks.organs import reference_anatomy
+from pipelines.cli import main
+
+ROOT = Path(__file__).parents[4]
+
+
+@pytest.fixture(scope="module")
+def records(reference_data, tmp_path_factory):
+    """The records of a catalogue that lists the held-out patients alone."""
+    folder = tmp_path_factory.mktemp("ct")
+    for path in (reference_data / "ct").iterdir():
+        if path.is_dir():
+            (folder / path.name).symlink_to(path)
+        elif path.name in ("lesions.csv", "volumes.csv", "scans.csv", "deeplesion_8bit.csv"):
+            with path.open() as given, (folder / path.name).open("w") as kept:
+                rows = csv.DictReader(given)
+                writer = csv.DictWriter(kept, rows.fieldnames)
+                writer.writeheader()
+                writer.writerows(row for row in rows if row["split"] != "train")
+    assert main(["data", str(folder), "--outlines", str(ROOT / "labelling/outlines"), "--out", str(folder / "records")]) == 0
+    return read_records(folder / "records", "val")
+
+
+@pytest.fixture(scope="module")
+def lesions(records):
+    return [scoring.Lesion.read(record) for record in records if record.kind == "lesion"]
+
+
+def test_lesions_from_random_clicks(measurer, lesions):
+    figures = scoring.sizes(measurer, [lesion for lesion in lesions if lesion.group != scoring.UNSIZED])
+    LIMITS
+
+
+def test_clicks_in_normal_organs(measurer, records):
+    passed, named = np.concatenate(list(scoring.normal(measurer, records).values())).mean(0)
+    assert passed > NORMAL and named > NAMED
+
+
+def test_lesions_from_a_sentence(measurer, lesions):
+    outcomes = scoring.placing(measurer, [lesion for lesion in lesions if lesion.group == "DeepLesion"])["DeepLesion"]
+    placed, wrongly_measured, _ = outcomes.mean(0)
+    assert placed > PLACED and wrongly_measured <= 0.03
+
+
+@pytest.mark.parametrize(
+    ("names", "quantity", "most"),
+    [
+        (("liver",), "volume", 0.06),
+        (("spleen",), "volume", 0.08),
+        (("left kidney", "right kidney"), "length", 6),
+        (("ascending aorta", "descending aorta", "abdominal aorta"), "diameter", 2),
+    ],
+)
+def test_organs(measurer, records, names, quantity, most):
+    errors = []
+    for record in records:
+        if record.kind == "structure" and record.name in names and (scan := record.read_scan()).shape[2] > 1:
+            truth = reference_anatomy(scan, {record.name: record.read_mask(scan).hu}).draft(record.name, quantity)
+            if len(record.slices or range(scan.shape[2])) == scan.shape[2] and not truth.declined:
+                given = measurer.answer(scan, Intent((record.name,), (quantity,))).measurements
+                errors += [abs(m.value - truth.value) / (truth.value if quantity == "volume" else 1) for m in given]
+    assert len(errors) >= 2 and np.median(errors) <= most
+
+
+def test_questions_that_were_written_apart_from_the_training_wordings(measurer):
+    cases = read_cases(ROOT / "benchmarks/blind_questions.jsonl")
+    outcomes = [outcome(measurer.model.backbone.reader, case) for case in cases]
+    assert outcomes.count(RIGHT) >= 0.97 * len(cases) and outcomes.count(OTHER) <= 1
