@@ -26,7 +26,7 @@ from medvlm_num.tasks.organs.findings import DECODED, taught
 from medvlm_num.training.engine import rate_share
 
 BATCH, LEARNING_RATE, REPEATS = 48, 0.002, 12  # Each example is seen about `REPEATS` times.
-_SLICES_PER_SCAN = 2
+_SLICES_PER_RECORD = 2
 
 
 def lesion_prompts(backbone: OutlineBackbone, examples: LesionExamples, count: int, seed: int = 0) -> Iterator[Prompt]:
@@ -55,18 +55,16 @@ def structure_prompts(backbone: OutlineBackbone, records: Sequence[Record], seed
         # The encoder has learnt these very scans, so it is given them worse than it knows them.
         hu = scan.hu + rng.uniform(0, 40) * rng.standard_normal(scan.shape[::-1], np.float32).T
         anatomy = map_anatomy(backbone.anatomy, Volume(hu.clip(-125, 275) if rng.random() < 0.3 else hu, scan.affine))
-        drawn = sorted({k for record in own for k in record.slices or range(scan.shape[2])})
-        for k in {None, *rng.choice(drawn, _SLICES_PER_SCAN).tolist()}:
-            for record in own:
-                if record.slices is not None and not {*(range(scan.shape[2]) if k is None else [k])} <= {
-                    *record.slices
-                }:
-                    continue
-                for quantity in [q for q in quantities_of(record.name) if q in DECODED]:
-                    if k is None or quantity not in s.OF_THE_WHOLE:
-                        pair = [each.draft(record.name, quantity, k) for each in (anatomy, truth)]
-                        if not any(draft.declined for draft in pair) and pair[0].value > 0:
-                            yield taught(*pair)
+        every = range(scan.shape[2])
+        for record in own:
+            known, names = record.slices or every, [name for name in quantities_of(record.name) if name in DECODED]
+            asked = [(name, None) for name in names if len(known) == len(every) > 1]
+            on_a_slice = [name for name in names if name not in s.OF_THE_WHOLE]
+            asked += [(rng.choice(on_a_slice), int(k)) for k in rng.permutation(known)[:_SLICES_PER_RECORD]]
+            for name, k in asked:
+                true = truth.draft(record.name, str(name), k)
+                if not true.declined and (draft := anatomy.draft(record.name, str(name), k)).value > 0:
+                    yield taught(draft, true)
 
 
 def teach_decoder(
