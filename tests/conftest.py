@@ -1,5 +1,6 @@
 import logging
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,24 @@ def measurer():
     from medvlm_num import Measurer
 
     return Measurer(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def released(need, tmp_path_factory):
+    """The model of release 0.1, from the repository's history."""
+    from medvlm_num import Measurer
+
+    folder = tmp_path_factory.mktemp("released")
+    (folder / "models").mkdir()
+    for name in ("model.json", "model.pt"):
+        shown = subprocess.run(
+            ["git", "show", f"8dcc849:medvlm_num/bundles/ct_measurement/models/{name}"],
+            capture_output=True,
+            cwd=Path(__file__).parent,
+        )
+        need(shown.returncode == 0, "this is not a checkout with the project's history")
+        (folder / "models" / name).write_bytes(shown.stdout)
+    return Measurer(folder, device="cpu")
 
 
 @pytest.fixture(autouse=True)

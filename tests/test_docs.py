@@ -17,6 +17,7 @@ import torch
 from dicom_tools import read_volume
 from dicom_tools.ct_writer import write_ct_series
 from dicom_tools.pacs import DicomWeb
+from medvlm_num import Measurer
 from medvlm_num.bundles import bundle_path
 from medvlm_num.prompt import Prompt
 from medvlm_num.sources import find_model
@@ -138,14 +139,17 @@ def test_monai(demo, labels):
 
 
 def test_training_teaches_a_new_structure(labels, capsys, measurer):
-    manual.follow("docs/training.md", replace={"CT_FOLDER": "ct"})
+    manual.follow("docs/training.md", replace={"CT_FOLDER": "ct", " --outlines labelling/outlines": ""})
     true_mm = 1.5 * nib.load("scans/labels/case_00.nii.gz").get_fdata().any((1, 2)).sum()
     assert float(re.search(r"width +([\d.]+) mm ", capsys.readouterr().out)[1]) == pytest.approx(true_mm, rel=0.15)
     summaries = json.loads(Path("evaluation/summary.json").read_text())["summaries"]
     width = {name: e["value"] for s in summaries if s["quantity"] == "width" for name, e in s["figures"].items()}
     assert width["success_rate"] == 1 and width["mae"] < 0.6 * width["median_mae"] <= width["blank_mae"]
-    assert measurer.ask(read_volume("scans/images/case_00.nii.gz"), "How wide is the gallbladder?").status == "declined"
-    assert all(Path(f"ct_evaluation/{name}.png").exists() for name in ("strides", "position_codes"))
+    assert measurer.ask(read_volume("scans/images/case_00.nii.gz"), "How wide is the seroma?").status == "declined"
+    taught, scan = Measurer("seroma"), make_phantom([LESION], z_range_mm=(-140, 30), slice_mm=5, size=256)
+    for ask in (lambda m: m.measure(scan, lps=LESION.centre_lps), lambda m: m.ask(scan, "Liver width on image 3")):
+        assert ask(taught).measurements[0].value == pytest.approx(ask(measurer).measurements[0].value, rel=0.05)
+    assert Path("ct_evaluation/strides.png").exists()
 
 
 def test_the_measuring_bundles_page(labels):

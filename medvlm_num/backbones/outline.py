@@ -20,7 +20,7 @@ from medvlm_num.questions import QuestionReader
 from medvlm_num.sites import SITES
 
 # What a prompt holds. A lesion's rows and overview have the encoder's features first, and then a few plain figures.
-SLICE_FIGURES, LESION_FIGURES, AROUND, STRUCTURE_FIGURES = 4, 16, 4 * 23, 5
+SLICE_FIGURES, LESION_FIGURES, AROUND, STRUCTURE_FIGURES = 4, 16, 4 * 23, 3
 OVERVIEW_FIGURES = LESION_FIGURES + 2 * len(KINDS) + len(SITES) + AROUND
 _PATCHES = 2  # A picture gives this many tokens per side.
 

@@ -96,7 +96,7 @@ def name_structures(sentence: Sequence[Stated], layout: Layout, heading: Heading
         if not (mention.site in _SITES or organ or heading.names) or mention.kind in ("distance", "difference", "sum"):
             organ = ""
             continue
-        if mention is not sentence[0][0] and not organ and not _ORGAN.search(lead.text.lower()) and lead.text.strip() == ",":
+        if mention is not sentence[0][0] and not organ and lead.text.strip() == ",":
             continue  # It goes on about the lesion before it.
         opening, context = lead.opening, organ
         if mention is sentence[0][0] and heading.names and not _ORGAN.search(opening):

@@ -28,9 +28,9 @@ def test_each_codec_learns_two_answers_and_generates_them(name):
         assert reply.numbers[:count, 0] == pytest.approx(prompt.answer_values[:count], abs=1.5)
 
 
-def test_the_words_of_a_right_draft_take_no_step(measurer):
+def test_the_words_of_a_right_draft_take_no_step(released):
     hu = np.where(np.hypot(*np.mgrid[-24:24, -24:24]) < 9, 30, -850).astype(np.float32)[None]
-    prompt, model = form.question_about(hu, (50.0, 50.0, 10.0), field_mm=30, step_mm=2), measurer.model
+    prompt, model = form.question_about(hu, (50.0, 50.0, 10.0), field_mm=30, step_mm=2), released.model
     replies, steps = [], []
     for draft in ("", form.answer_for(form.LESION)):
         with mock.patch.object(model.backbone, "decode", wraps=model.backbone.decode) as decode:

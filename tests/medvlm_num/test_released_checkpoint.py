@@ -1,29 +1,12 @@
-"""The bundle of release 0.1, taken from the repository's history."""
+"""The bundle of release 0.1."""
 
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from dicom_tools import InputError
-from medvlm_num import Measurer
 from pipelines.phantoms import BODY_WIDTH_MM, Lesion, make_phantom
 
-RELEASE, MODELS = "8dcc849", "medvlm_num/bundles/ct_measurement/models"
 NODULE = Lesion((-85, 10, 20), 14, 10, 30)
-
-
-@pytest.fixture(scope="module")
-def released(need, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    (folder / "models").mkdir()
-    for name in ("model.json", "model.pt"):
-        shown = subprocess.run(
-            ["git", "show", f"{RELEASE}:{MODELS}/{name}"], capture_output=True, cwd=Path(__file__).parent
-        )
-        need(shown.returncode == 0, "this is not a checkout with the project's history")
-        (folder / "models" / name).write_bytes(shown.stdout)
-    return Measurer(folder, device="cpu")
 
 
 def test_a_format_1_checkpoint_still_measures_and_answers(released):

@@ -131,7 +131,9 @@ def run_together(encoder: LesionEncoder, searches: Sequence[Search]) -> list[Tra
 def first_view(volume: Volume, point_lps: np.ndarray, scale: float = 1.0) -> View:
     """Look round a point, knowing nothing of the size of what is there."""
     field_mm = scale * looks.FIRST_FIELD_MM
-    return View.around(volume, point_lps, field_mm=field_mm, size=SIZE, slices=3, stride=looks.stride_for(volume, field_mm))
+    return View.around(
+        volume, point_lps, field_mm=field_mm, size=SIZE, slices=3, stride=looks.stride_for(volume, field_mm)
+    )
 
 
 def glance(volume: Volume, marks: Marks) -> Search:
@@ -150,7 +152,7 @@ def trace(volume: Volume, marks: Marks) -> Search:
     wanted = [_fitted(seen, marks) for seen in (first, *others)] if marks.box is None else [_boxed(volume, marks)]
     tried: list[View] = []
     ends: list[Seen] = []
-    for count in range(MAX_FITTED_LOOKS):
+    for _ in range(MAX_FITTED_LOOKS):
         fresh = []
         for view, own in wanted:
             if not any(_is_like(view, other) for other in tried):
@@ -187,7 +189,7 @@ def _fits(seen: Seen, marks: Marks) -> bool:
 
 def _is_like(view: View, other: View) -> bool:
     near = np.linalg.norm(view.centre_lps - other.centre_lps) < _SAME_PLACE * other.field_mm
-    within = min(other.ks) - abs(other.step) / 2 <= min(view.ks) + 0 and max(view.ks) <= max(other.ks) + abs(other.step) / 2
+    within = min(other.ks) - abs(other.step) / 2 <= min(view.ks) and max(view.ks) <= max(other.ks) + abs(other.step) / 2
     return bool(near and within and 1 / _SAME_SCALE < view.field_mm / other.field_mm < _SAME_SCALE)
 
 
@@ -225,7 +227,7 @@ def _boxed(volume: Volume, marks: Marks) -> Wanted:
 
 
 def _fitted(seen: Seen, marks: Marks, *, centred: bool = False) -> Wanted:
-    """Fit a view to what was seen, grown wherever that ran out of view, and with `centred` move the point to its middle."""
+    """Fit a view to what was seen, grown wherever that ran out of view. `centred` moves the point to its middle."""
     close, view = seen.close, seen.close.view
     if seen.is_vessel:  # It has no ends and no widest slice: it is measured where it was asked about.
         close = close.only(close.index_of(marks.point)[0])

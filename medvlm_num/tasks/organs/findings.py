@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from dicom_tools import Box, Finding, Measurement, Objection, Volume
-from medvlm_num.backbones.outline import STRUCTURE_FIGURES
 from medvlm_num.generation import generate
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import NUM, Prompt, Reply
@@ -21,12 +20,12 @@ from medvlm_num.tasks.organs.anatomy import Anatomy, Draft
 DECODED = (s.LENGTH, s.SPAN, s.BOX, s.DIAMETER, *s.ON_A_SLICE)
 # The labels are themselves outlines on a grid of 1.5 mm, so no interval is narrower than this on either side.
 LABEL_ERROR_MM = 1.5
-_FACES = 6
+_SOFTNESS_AND_DOUBT = slice(-4, -2)  # Of `Draft.seen`.
 
 
 def question_about(quantity: str) -> str:
-    """Word the decoder's question."""
-    return f"measure the {quantity}"
+    """Word the decoder's question. Most labels are of single slices, so a size in 3D is asked as the longest on one."""
+    return f"measure the {s.LONG_AXIS if quantity in s.OF_THE_WHOLE else quantity}"
 
 
 def _size_mm(draft: Draft) -> float:
@@ -35,18 +34,14 @@ def _size_mm(draft: Draft) -> float:
 
 def prompt_for(draft: Draft) -> Prompt:
     """Ask about a draft. Only plain figures of the outline go in, so a newly taught structure needs no new decoder."""
-    figures = np.r_[draft.seen[1 - STRUCTURE_FIGURES :], np.log(max(_size_mm(draft), 1) / 60)]
+    figures = np.r_[draft.seen[_SOFTNESS_AND_DOUBT], np.log(max(_size_mm(draft), 1) / 60)]
     return Prompt(figures[None], question_about(draft.quantity))
 
 
 def taught(draft: Draft, truth: Draft) -> Prompt:
     """Return a draft's prompt with its right answer."""
-    shares = np.array([_size_mm(truth) / _size_mm(draft)])
-    if draft.quantity == s.BOX:
-        own, true = np.asarray(draft.ends_lps), np.asarray(truth.ends_lps)
-        shares = 1 + ((true - own) * [[-1], [1]] / (own[1] - own[0])).ravel()
-    values = tuple((AGREES * shares).clip(0, MOST).tolist())
-    return replace(prompt_for(draft), answer=" ".join([NUM] * len(values)), answer_values=values)
+    value = min(AGREES * _size_mm(truth) / _size_mm(draft), MOST)
+    return replace(prompt_for(draft), answer=NUM, answer_values=(value,))
 
 
 def drafts_of(anatomy: Anatomy, structure: str, quantities: Sequence[str], k: int | None) -> list[Draft]:
@@ -73,7 +68,7 @@ def findings_of(
     """Return a finding for each structure's drafts, and the decoder's replies."""
     every = [part for own in drafts.values() for draft in own for part in draft.parts or [draft]]
     asked = [draft for draft in every if draft.quantity in DECODED and not draft.declined]
-    replies = generate(model, list(map(prompt_for, asked)), max_numbers=_FACES) if asked else []
+    replies = generate(model, list(map(prompt_for, asked)), max_numbers=1) if asked else []
     shares = {id(draft): reply.numbers / AGREES for draft, reply in zip(asked, replies, strict=True)}
     findings = []
     for name, own in drafts.items():
@@ -93,16 +88,16 @@ def _estimate(draft: Draft, shares: Mapping[int, np.ndarray]) -> np.ndarray:
 def _part(draft: Draft, shares: Mapping[int, np.ndarray], volume: Volume) -> Part:
     if draft.declined:
         return Part(None, draft.objections)
-    name, needed = draft.quantity, _FACES if draft.quantity == s.BOX else 1
-    if any(len(shares[id(part)]) < needed for part in draft.parts or [draft] if id(part) in shares):
+    name = draft.quantity
+    if any(not len(shares[id(part)]) for part in draft.parts or [draft] if id(part) in shares):
         return Part(
             None, (Objection("declined", "no reply", "the model's reply was not a measurement: train it further"),)
         )
     if name == s.BOX:
         own = np.asarray(draft.ends_lps)
-        outward = (shares[id(draft)][:_FACES] - 1).reshape(2, 3, 3) * (own[1] - own[0])[:, None]
-        low, high = own + outward[..., 0] * [[-1], [1]]
-        margin = (outward[..., 2] - outward[..., 1]).mean(0) / 2 + LABEL_ERROR_MM
+        share, least, most = shares[id(draft)][0]
+        low, high = own.mean(0) + share * (own - own.mean(0))
+        margin = (most - least) * (own[1] - own[0]) / 4 + LABEL_ERROR_MM
         return Part(Box(as_point(low), as_point(high), as_point(margin)), draft.objections)
     if name in DECODED and name != s.AREA:
         measurement = laid_along(name, _estimate(draft, shares), np.asarray(draft.ends_lps))

@@ -79,7 +79,8 @@ def test_lora_fine_tunes_the_bundled_model_under_torchruns_overlay(records, tmp_
     before, after = read_weights(BUNDLE), read_weights(tmp_path)
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert before.keys() == after.keys()
-    assert "backbone.decoder.layers.0.mlp.up_proj.weight" in changed and "backbone.encoder.stem.bias" not in changed
+    assert "backbone.lesions.resnet.conv1.weight" in changed and "backbone.lesions.resnet.conv1.bias" not in changed
+    assert {name.split(".")[1] for name in changed} == {"lesions", "lesion_projector"}
     scan = read_volume(records / "val.nii")
     sizes = [m.measure(scan, voxel=(20, 20, 10)).long_axis.value for m in (measurer, Measurer(tmp_path))]
     assert sizes[1] == pytest.approx(sizes[0], abs=2)

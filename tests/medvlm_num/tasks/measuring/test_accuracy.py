@@ -30,7 +30,10 @@ def records(reference_data, tmp_path_factory):
                 writer = csv.DictWriter(kept, rows.fieldnames)
                 writer.writeheader()
                 writer.writerows(row for row in rows if row["split"] != "train")
-    assert main(["data", str(folder), "--outlines", str(ROOT / "labelling/outlines"), "--out", str(folder / "records")]) == 0
+    assert (
+        main(["data", str(folder), "--outlines", str(ROOT / "labelling/outlines"), "--out", str(folder / "records")])
+        == 0
+    )
     return read_records(folder / "records", "val")
 
 
