@@ -17,7 +17,7 @@ from medvlm_num.training.answering import BATCH, REPEATS, lesion_prompts, struct
 from medvlm_num.training.calibration import MIN_CASES, calibrate
 
 # The second stage traces a lesion for every this many examples of the first, and at most so many for each record.
-EXAMPLES_PER_TRACE, TRACES_PER_LESION = 24, 4
+EXAMPLES_PER_TRACE, TRACES_PER_LESION = 24, 3
 FEWEST_STEPS = 300  # In which a new decoder learns the form of its answers.
 
 

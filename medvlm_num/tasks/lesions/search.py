@@ -164,7 +164,6 @@ def trace(volume: Volume, marks: Marks) -> Search:
         ends += shown
         wanted = [_fitted(seen, marks) for seen in shown if not _fits(seen, marks)]
     seen = max(ends, key=lambda seen: (_fits(seen, marks), seen.quality[0]))
-    DEBUG[:] = [ends]
 
     # From its middle, the last looks are the same wherever the point fell.
     for _ in range(MAX_CENTRED_LOOKS):
@@ -176,9 +175,6 @@ def trace(volume: Volume, marks: Marks) -> Search:
         seen = last[0]
     last += [seen] * settled
     return Trace(marks, _merged(last, marks), first, last, settled)
-
-
-DEBUG = []
 
 
 def _fits(seen: Seen, marks: Marks) -> bool:
