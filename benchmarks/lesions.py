@@ -174,7 +174,7 @@ def placing(measurer: Measurer, lesions: Sequence[Lesion]) -> dict[str, np.ndarr
     """
     outcomes = defaultdict(list)
     for lesion in lesions:
-        if (lesion.scan.shape[:2] * lesion.scan.spacing_mm[:2]).max() < 240:
+        if lesion.scan.field_mm < 240:
             continue
         words = lesion.record.words.replace(";", ",") or f"{lesion.record.site} lesion"
         text = f"{words} measuring {lesion.long_mm:.0f} x {lesion.short_mm:.0f} mm (image {lesion.key + 1})."

@@ -166,6 +166,11 @@ class Volume:
         in_plane = np.linalg.norm(self.affine[:3, :2], axis=0)
         return np.array([*in_plane, self.normal_lps @ self.affine_lps[:3, 2]])
 
+    @property
+    def field_mm(self) -> float:
+        """The longer side of a slice."""
+        return float((self.spacing_mm[:2] * self.shape[:2]).max())
+
     def to_lps(self, voxel: ArrayLike) -> np.ndarray:
         """Map voxel indices [..., 3] to LPS millimetres."""
         return np.asarray(voxel, dtype=float) @ self.affine_lps[:3, :3].T + self.affine_lps[:3, 3]

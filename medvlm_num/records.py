@@ -61,9 +61,6 @@ class Record:
     site: str = ""
     words: str = field(default="", repr=False)
     labelled_by: str = ""
-    site: str = ""
-    words: str = field(default="", repr=False)
-    labelled_by: str = ""
 
     def __post_init__(self) -> None:
         for name, allowed in (("kind", KINDS), ("split", SPLITS)):

@@ -107,7 +107,7 @@ def segmentation(layer: Layer, algorithm: Algorithm, *, number: int = 1) -> Data
     return seg
 
 
-def _segment(number: int, group: Group, algorithm: Algorithm) -> Dataset:
+def _segment(number: int, group: Group, algorithm: Algorithm) -> hd.seg.SegmentDescription:
     (category, kind), (site, side) = category_and_type(group.finding), site_and_side(group.finding)
     hue = number * GOLDEN_ANGLE  # OHIF warns of a segment without a colour.
     made_by = hd.AlgorithmIdentificationSequence(MANUFACTURER, codes.DCM.ArtificialIntelligence, algorithm.version)

@@ -191,7 +191,7 @@ def _number(concept: Code, measurement: Measurement, graphic: _Graphic | None) -
 
 def _container(name: Code, items: Sequence[sr.ContentItem]) -> sr.ContainerContentItem:
     container = sr.ContainerContentItem(name, is_content_continuous=False, relationship_type="CONTAINS")
-    container.ContentSequence = list(items)
+    container.ContentSequence = sr.ContentSequence(items)
     return container
 
 
@@ -221,7 +221,7 @@ def _a_point_in(group: Group) -> np.ndarray:
     if finding.point_lps:
         return np.array(finding.point_lps)
     k = volume.shape[2] // 2 if finding.key_slice is None else finding.key_slice
-    inside = np.argwhere(finding.outline.slice(volume, k)) if finding.outline else []
+    inside = np.argwhere(finding.outline.slice(volume, k)) if finding.outline else np.empty((0, 2))
     if not len(inside):
         inside = np.array([volume.shape[:2]]) // 2
     return volume.to_lps([*inside[np.abs(inside - np.mean(inside, axis=0)).sum(axis=1).argmin()], k])

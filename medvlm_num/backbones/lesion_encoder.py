@@ -194,8 +194,8 @@ class LesionEncoder(nn.Module):
         rows = torch.cat([mass[:, None] ** 2 * features, torch.stack([mass**2, mass, doubt], 1)], 1)
         sums = rows.new_zeros(len(looks), rows.shape[1]).index_add(0, links.owner, rows)
         squares, mass, doubt = (sums[:, -3:] + 1).T
-        at_point = (inside * near)[links.clicked].sum((1, 2, 3)) / near[links.clicked].sum((1, 2, 3))
-        figures = torch.stack([(10 * doubt / mass).log(), (squares / mass / 600).log(), 2 * at_point], 1)
+        sureness = (inside * near)[links.clicked].sum((1, 2, 3)) / near[links.clicked].sum((1, 2, 3))
+        figures = torch.stack([(10 * doubt / mass).log(), (squares / mass / 600).log(), 2 * sureness], 1)
         quality = self.critic_head(self.critic(torch.cat([summary, sums[:, :-3] / squares[:, None], figures], 1)))
         about = summary, self.kind_head(summary), self.site_head(summary), quality
         return Sight(logits[:, 0], features, *(part.float() for part in about))

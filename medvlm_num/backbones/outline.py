@@ -78,7 +78,8 @@ class OutlineBackbone(WordBackbone):
         groups: dict[tuple[int, ...], list[int]] = {}
         for row, prompt in enumerate(prompts):
             groups.setdefault(prompt.images.shape[1:], []).append(row)
-        tokens, overviews = {}, torch.zeros(len(prompts), self.width, device=ids.device)
+        tokens: dict[int, Tensor] = {}
+        overviews = torch.zeros(len(prompts), self.width, device=ids.device)
         for shape, rows in groups.items():
             images = stacked([prompts[row].images for row in rows])
             if len(shape) > 1:
@@ -102,7 +103,9 @@ class OutlineBackbone(WordBackbone):
         return Embedded(embeddings, torch.where(is_slice, (is_slice.cumsum(1) - 1) // per_slice, -1))
 
     def encoder_losses(self, examples: Sequence[Any]) -> dict[str, Tensor]:
-        looks, sweeps, slices = ([e for e in examples if isinstance(e, kind)] for kind in (Look, Sweep, AnatomyExample))
+        looks = [example for example in examples if isinstance(example, Look)]
+        sweeps = [example for example in examples if isinstance(example, Sweep)]
+        slices = [example for example in examples if isinstance(example, AnatomyExample)]
         losses = dict.fromkeys(("outline", "kind", "quality", "finding", "anatomy"), self.patch_code.new_zeros(()))
         losses |= self.lesions.look_losses(looks) if looks else {}
         if sweeps:

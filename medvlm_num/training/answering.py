@@ -58,7 +58,7 @@ def structure_prompts(backbone: OutlineBackbone, records: Sequence[Record], seed
         every = range(scan.shape[2])
         for record in own:
             known, names = record.slices or every, [name for name in quantities_of(record.name) if name in DECODED]
-            asked = [(name, None) for name in names if len(known) == len(every) > 1]
+            asked: list[tuple[str, int | None]] = [(name, None) for name in names if len(known) == len(every) > 1]
             on_a_slice = [name for name in names if name not in s.OF_THE_WHOLE]
             asked += [(rng.choice(on_a_slice), int(k)) for k in rng.permutation(known)[:_SLICES_PER_RECORD]]
             for name, k in asked:

@@ -124,7 +124,7 @@ def _placing(backbone: OutlineBackbone, clicks: Sequence[_Click]) -> dict[str, f
     choices: list[tuple[list[dict[str, float]], int | None]] = []
     for number, click in enumerate({id(click.record): click for click in clicks}.values()):
         truth, scan, region = click.truth, click.truth.scan, click.truth.region
-        if region is None or (scan.shape[:2] * scan.spacing_mm[:2]).max() < _WHOLE_SLICE_MM:
+        if region is None or scan.field_mm < _WHOLE_SLICE_MM:
             continue
         description = finder.Description(truth.words, truth.sizes_mm[: 1 + number % 2], truth.site)
         if len(description.sizes_mm) == 1 and truth.site == "lymph node":

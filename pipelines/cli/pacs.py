@@ -122,7 +122,7 @@ def _earlier(pacs: Archive, studies: dict[str, Dataset], count: int, problems: l
     """Return each study's latest earlier CTs. They have its patient ID, and nothing that contradicts its patient."""
     from medvlm_num.study.identity import difference
 
-    found, by_patient = {}, dict[str, list[Any]]()
+    found, by_patient = dict[str, Any](), dict[str, list[Any]]()
     for uid, study in studies.items():
         own = _identity(study)
         if not (own.patient_id and own.study_date):

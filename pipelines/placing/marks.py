@@ -240,7 +240,7 @@ def _with_drawn(mark: Mark, drawn: Finding, maker: Maker) -> Mark:
 def _lines(group: MeasurementGroup) -> list[SrMeasurement]:
     """Return the one or two lines that are a group's diameters, the longest first. A radius or a rim is none."""
     own = [graphic for graphic in group.graphics if len(graphic.points) == 2]
-    lines = {}
+    lines: dict[object, SrMeasurement] = {}
     for number in group.measurements:
         graphics = number.graphics or (own if len(own) == len(group.measurements) == 1 else ())
         is_line = len(graphics) == 1 and graphics[0].shape == "POLYLINE" and len(graphics[0].points) == 2

@@ -69,7 +69,7 @@ def _add_marks(job: Job, marks: Sequence[Mark], lesions: Sequence[Entry], by_mod
 
     labels = Counter((mark.asked.partition(" ")[0], name_key(mark.label)) for mark in marks)
     for mark in marks:
-        if mark.problem or not mark.volume:
+        if mark.problem or not (volume := mark.volume):
             job.decline("annotation", f"{mark.label}: {mark.problem}" if mark.label else mark.problem, label=mark.label)
             continue
         fields: Fields = {}
@@ -85,19 +85,19 @@ def _add_marks(job: Job, marks: Sequence[Mark], lesions: Sequence[Entry], by_mod
             if drawn and not by_model and not (entry and _is_unmoved(drawn, entry, mark)):
                 job.add(
                     "annotation",
-                    mark.volume,
+                    volume,
                     drawn,
                     asked=mark.asked,
                     maker=mark.maker,
                     author=mark.author,
                     fields=fields,
                 )
-                job.add("annotation", mark.volume, measured, asked=mark.asked)
+                job.add("annotation", volume, measured, asked=mark.asked)
             elif drawn and not by_model and entry:
                 if fields and name_key(mark.label) != name_key(entry.finding.tracking_id):
-                    job.add("annotation", mark.volume, measured, asked=mark.asked, fields=fields)
+                    job.add("annotation", volume, measured, asked=mark.asked, fields=fields)
             else:
-                job.add("annotation", mark.volume, measured, asked=mark.asked, fields=fields)
+                job.add("annotation", volume, measured, asked=mark.asked, fields=fields)
 
 
 def _readings(entry: Entry) -> list[Reading]:
@@ -115,7 +115,8 @@ def _returned(mark: Mark, lesions: Sequence[Entry], *, by_name: bool) -> Entry |
         return None
     named = [e for e in lesions if by_name and name_key(e.finding.tracking_id) == name_key(mark.label)]
     points = ((entry, entry.reading.finding.point_lps) for entry in named)
-    near = [e for e, point in points if point and np.linalg.norm(np.subtract(point, mark.point_lps)) < MAX_MOVE_MM]
+    at = np.asarray(mark.point_lps)
+    near = [e for e, point in points if point and np.linalg.norm(at - point) < MAX_MOVE_MM]
     here = Observation("annotation", mark.drawn, frame=mark.volume.series.frame_of_reference_uid)  # type: ignore[union-attr]
     placed = [entry for entry in lesions if any(same_place(reading, here) for reading in _readings(entry))]
     return next(iter([entry for entry in near if entry in placed] or placed or near), None)

@@ -1,6 +1,5 @@
 """The bundle of release 0.1."""
 
-
 import pytest
 
 from dicom_tools import InputError

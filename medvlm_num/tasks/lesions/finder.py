@@ -69,10 +69,10 @@ def slices_of_site(backbone: OutlineBackbone, volume: Volume, description: Descr
     """Return where on each slice to search the organ that a description names. Empty if it is not in view."""
     anatomy, name = map_anatomy(backbone.anatomy, volume), _ORGANS.get(description.site, description.site)
     outlines = [outline for part in GROUPS.get(name, (name,)) if (outline := anatomy.outline(part))]
-    heights = np.concatenate(
-        [volume.to_voxel(o.grid.to_lps([(0, 0, 0), o.shape]))[:, 2] for o in outlines] or [[0, -1]]
-    )
-    ks = np.arange(max(int(heights.min()), 0), min(int(heights.max()) + 1, volume.shape[2])) if outlines else []
+    if not outlines:
+        return {}
+    heights = np.concatenate([volume.to_voxel(each.grid.to_lps([(0, 0, 0), each.shape]))[:, 2] for each in outlines])
+    ks = range(max(int(heights.min()), 0), min(int(heights.max()) + 1, volume.shape[2]))
     stride = max(round(0.4 * max(description.sizes_mm) / volume.spacing_mm[2]), -(-len(ks) // MAX_SWEEPS), 1)
     masks = {int(k): np.any([outline.slice(volume, k) for outline in outlines], 0) for k in ks[stride // 2 :: stride]}
     return {k: mask for k, mask in masks.items() if mask.any()}
@@ -186,7 +186,7 @@ def _shows(view: View, point_lps: np.ndarray) -> bool:
 def _side_of(volume: Volume, point_lps: np.ndarray) -> str:
     """Return a point's side of the body, or "" if it is near the middle or the image does not show both sides."""
     k = int(np.clip(round(volume.to_voxel(point_lps)[2]), 0, volume.shape[2] - 1))
-    hu, field_mm = volume.slice(k)[::4, ::4], float((volume.shape[:2] * volume.spacing_mm[:2]).max())
+    hu, field_mm = volume.slice(k)[::4, ::4], volume.field_mm
     pixels = np.argwhere(hu > max(hu.min(), -300))
     if field_mm < 280 or not len(pixels):
         return ""

@@ -86,7 +86,8 @@ def with_intervals(template: str, numbers: Sequence[Measurement]) -> str:
 def _stated(reply: Reply) -> list[Measurement]:
     """Return each of a reply's numbers, with an empty unit if it has none."""
     units = (unit.replace(" ", "").lower().replace("hu", "HU") for unit in _UNIT.findall(reply.text))
-    return [Measurement("stated value", *row, unit) for row, unit in zip(reply.numbers.tolist(), units, strict=True)]
+    rows = zip(reply.numbers.tolist(), units, strict=True)
+    return [Measurement("stated value", value, low, high, unit) for (value, low, high), unit in rows]
 
 
 def sizes_in(text: str) -> list[tuple[float, str]]:

@@ -55,7 +55,7 @@ def whole_view(volume: Volume, k: int | None, settings: ViewSettings) -> View:
     return View.around(
         volume,
         volume.to_lps(middle if k is None else [*middle[:2], k]),
-        field_mm=1.1 * float((volume.spacing_mm[:2] * volume.shape[:2]).max()),
+        field_mm=1.1 * volume.field_mm,
         size=settings.structure_px,
         slices=slices,
         stride=max(1, volume.shape[2] // slices) if k is None else 1,

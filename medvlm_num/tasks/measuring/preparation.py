@@ -108,5 +108,5 @@ def _ready(backbone: OutlineBackbone, *, is_new: bool, lesions: bool, anatomy: b
     backbone.requires_grad_(talks)
     for part, trains in ((backbone.lesions, lesions), (backbone.anatomy, anatomy), (backbone.reader, False)):
         part.requires_grad_(trains)
-    for part in (backbone.lesion_projector, backbone.structure_projector):  # They learn in `teach_decoder`.
-        part.requires_grad_(False)
+    for projector in (backbone.lesion_projector, backbone.structure_projector):  # They learn in `teach_decoder`.
+        projector.requires_grad_(False)

@@ -67,7 +67,7 @@ def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *
 
 def _widening(volume: Volume, first_mm: float) -> list[float]:
     """Return the fields to try, up to the first that is well wider than the scan."""
-    fields_mm, scan_mm = [min(first_mm, looks.MAX_FIELD_MM)], (volume.spacing_mm[:2] * volume.shape[:2]).max()
+    fields_mm, scan_mm = [min(first_mm, looks.MAX_FIELD_MM)], volume.field_mm
     while fields_mm[-1] <= 1.5 * scan_mm and fields_mm[-1] * looks.WIDER <= looks.MAX_FIELD_MM:
         fields_mm.append(fields_mm[-1] * looks.WIDER)
     return fields_mm

@@ -59,7 +59,7 @@ class LesionExamples:
             if (key := (record.image, record.series)) not in scans:
                 scans[key] = record.read_scan()
             scan = scans[key]
-            is_crop = bool((scan.shape[:2] * scan.spacing_mm[:2]).max() < CROP_MM)
+            is_crop = scan.field_mm < CROP_MM
             mask = record.read_mask(scan) if record.mask else None
             region = Region(scan, mask.hu) if mask and mask.hu.any() else None
             if record.kind == "scan" or (record.kind == "lesion" and scan.shape[2] == 1 and not is_crop):
@@ -101,7 +101,7 @@ class LesionExamples:
         own, *thicker = group[rng.choice(len(group), p=weights)]
         scene = thicker[rng.integers(len(thicker))] if thicker and rng.random() < 0.25 else own
         scan, in_lung = scene.scan, scene.site == "lung"
-        if (scan.shape[:2] * scan.spacing_mm[:2]).max() > CROP_MM:
+        if scan.field_mm > CROP_MM:
             shrinks = scene.width_mm > 45 and rng.random() < 0.3
             return replace(scene, zoom=log_uniform(rng, 0.35, 0.8) if shrinks else log_uniform(rng, 0.8, 1.25))
         grows = in_lung and scene.width_mm > 12 and rng.random() < 0.15  # Few large masses in the lung have outlines.
@@ -126,14 +126,16 @@ class LesionExamples:
         if where in ("lung", "fat", "tissue"):
             place = self.places.draw(rng, where, "deep")
             within = "tissue" if where == "fat" and rng.random() < 0.4 else where
-            return place and draw_scene(rng, self.solids, place, within=within, site="lung" * (where == "lung"))
+            return (
+                draw_scene(rng, self.solids, place, within=within, site="lung" * (where == "lung")) if place else None
+            )
         name = f"{rng.choice(['left', 'right'])} kidney" if where == "kidney" else where
         if place := self.places.draw_in(rng, name, deep=True):
             bulges = where == "kidney" or rng.random() < 0.15
             place = replace(place, organ=None) if bulges and place.depth_mm > 8 else place
             return draw_scene(rng, self.solids, place, within="tissue", site=where)
         place = self.places.draw(rng, "organ", "deep")
-        return place and draw_scene(rng, self.solids, place, within="tissue", site="")
+        return draw_scene(rng, self.solids, place, within="tissue", site="") if place else None
 
     def vessel(self, rng: Rng) -> Scene | None:
         """Show a labelled vessel where its cut is round, or draw one."""
@@ -145,7 +147,7 @@ class LesionExamples:
             zoom, ks = log_uniform(rng, 0.8, 1.8), range(max(k - reach, scene.ks[0]), min(k + reach, scene.ks[-1]) + 1)
             return replace(scene, centre_lps=centre, width_mm=float(np.clip(width_mm, 18, 40)), ks=ks, zoom=zoom)
         place = _plain(rng) if rng.random() < 0.2 else self.places.draw(rng, "fat", "deep")
-        return place and draw_scene(rng, self.solids, place, within="", site="", tube=True)
+        return draw_scene(rng, self.solids, place, within="", site="", tube=True) if place else None
 
     def normal(self, rng: Rng) -> Scene | None:
         """Show normal anatomy, in a view fitted to whatever could pass for a lesion there."""
@@ -179,7 +181,7 @@ def _weights(group: Sequence[Sequence[Real]]) -> np.ndarray:
     for scene, *_ in group:
         view = scene.region.mask
         level_hu = scene.scan.hu[tuple((np.argwhere(view.hu)[::7] + scene.region.first).T)].mean()
-        is_whole = scene.scan.shape[2] > 1 and (scene.scan.shape[:2] * scene.scan.spacing_mm[:2]).max() > CROP_MM
+        is_whole = scene.scan.shape[2] > 1 and scene.scan.field_mm > CROP_MM
         weights.append(np.clip(scene.width_mm, 6, 80) ** 0.6 * (1 + (level_hu < GROUND_GLASS_HU)) * (1 + 2 * is_whole))
     return np.array(weights) / sum(weights)
 

@@ -27,7 +27,7 @@ class Region:
         self.areas = grid.hu.sum((0, 1))
         self.ks = range(self.first[2], self.first[2] + grid.shape[2])
         self.centre_lps = grid.to_lps((np.array(grid.shape) - 1) / 2)
-        self.width_mm = float((grid.shape[:2] * scan.spacing_mm[:2]).max())
+        self.width_mm = grid.field_mm
 
     def sample(self, view: View) -> np.ndarray:
         """Return the mask [slices, y, x] in a view of the scan."""

@@ -51,7 +51,7 @@ class Scanner:
         kept = None
         if may_crop and rng.random() < 0.1:  # So that a crop's edge is no sign of a lesion.
             margin_mm = scene.width_mm / 2 + rng.uniform(6, 30, (2, 2)) + (scene.kind == "anatomy") * rng.uniform(0, 40)
-            kept = scene.scan.to_voxel(scene.centre_lps)[:2] + [[-1], [1]] * margin_mm / scene.scan.spacing_mm[:2]
+            kept = scene.scan.to_voxel(scene.centre_lps)[:2] + margin_mm * [[-1], [1]] / scene.scan.spacing_mm[:2]
         fat_hu = rng.uniform(-115, -70) if was_clipped and not clips else 0
         return cls(int(rng.integers(1 << 30)), scene.zoom, clip_hu if clips else None, fat_hu, kept)
 
