@@ -79,9 +79,12 @@ class LesionExamples:
         self.sources: dict[Source, float] = {source: shares[name][0] for name, source in real.items()}
         self._sought: dict[Source, float] = {source: shares[name][1] for name, source in real.items()}
         self.sources[self.normal] = 0.26
+        # The decoder alone sees what the anatomy encoder says, so it gets more organs and vessels to tell from lesions.
+        self._judged: dict[Source, float] = {partial(self.normal, where="structure"): 0.22 * bool(organs)}
         if self.places:
             self.sources |= {self.drawn: 0.15, self.vessel: 0.03}
             self._sought[self.drawn] = 0.12
+            self._judged[self.vessel] = 0.15
 
     def draw(self, rng: Rng) -> Look | Sweep:
         """Return one example."""
@@ -94,8 +97,8 @@ class LesionExamples:
         raise InputError("the lesions' masks are too small to learn from")
 
     def scene(self, rng: Rng) -> Scene | None:
-        """Return a scene of any source, or None if the place drawn for it will not do."""
-        return _pick(rng, self.sources)(rng)
+        """Return a scene for the second stage, or None if the place drawn for it will not do."""
+        return _pick(rng, self.sources | self._judged)(rng)
 
     def _real(self, group: Sequence[Sequence[Real]], weights: np.ndarray, rng: Rng) -> Scene:
         own, *thicker = group[rng.choice(len(group), p=weights)]
@@ -149,9 +152,9 @@ class LesionExamples:
         place = _plain(rng) if rng.random() < 0.2 else self.places.draw(rng, "fat", "deep")
         return draw_scene(rng, self.solids, place, within="", site="", tube=True) if place else None
 
-    def normal(self, rng: Rng) -> Scene | None:
+    def normal(self, rng: Rng, where: str = "") -> Scene | None:
         """Show normal anatomy, in a view fitted to whatever could pass for a lesion there."""
-        where, names = _pick(rng, _NORMAL_IN), [name for name in self.places.organs if name not in VESSELS]
+        where, names = where or _pick(rng, _NORMAL_IN), [name for name in self.places.organs if name not in VESSELS]
         if where == "plain":
             place: Place | None = _plain(rng)
         elif where == "structure":
