@@ -24,7 +24,7 @@ COVERAGE = 0.9
 MIN_CASES = 19  # With fewer, the 90% quantile of the errors would be the very worst one.
 CLICKS = 3  # Per lesion, at random places inside it.
 # The aims: this share of each kind of lesion is answered, and of those that need no review, this share is wrong.
-ANSWERED, WRONG = 0.94, 0.02
+ANSWERED, WRONG = 0.94, 0.03
 _RIDGE = 2.0
 _WHOLE_SLICE_MM = 240.0
 

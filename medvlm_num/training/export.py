@@ -41,7 +41,7 @@ def finish_training(
     lesions = list(lesion_prompts(backbone, examples.lesions, count, examples.seed)) if examples.lesions else []
     structures = list(structure_prompts(backbone, records, examples.seed)) if whole else []
     if lesions or structures:
-        steps = max(REPEATS * (len(lesions) + len(structures)) // BATCH, min(seen, FEWEST_STEPS) * whole)
+        steps = max(1 + REPEATS * (len(lesions) + len(structures)) // BATCH, min(seen, FEWEST_STEPS) * whole)
         teach_decoder(model, [lesions, structures, examples.talks], whole=whole, steps=steps, seed=examples.seed)
 
 

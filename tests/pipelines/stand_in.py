@@ -16,6 +16,7 @@ from dicom_tools import Answer, Box, Finding, Measurement, Volume
 from dicom_tools.ct_writer import write_ct_series
 from dicom_tools.volume import RAS_TO_LPS
 from pipelines.batch import Model, run_batch
+from tests.pipelines.threshold_measurer import ThresholdMeasurer
 
 BALL_LPS = (6.0, -4.0, 10.0)
 
@@ -62,6 +63,8 @@ class StandIn:
     def measure_many(self, volume, points_lps):
         self._visit(volume)
         return self.screen(volume, points_lps)
+
+    locate, lesions_near = ThresholdMeasurer().locate, ThresholdMeasurer().lesions_near
 
     def screen(self, volume, points_lps):
         return [self._lesion(volume.axial(), volume.point_lps(lps=point)) for point in points_lps]

@@ -160,21 +160,35 @@ def trace(volume: Volume, marks: Marks) -> Search:
                 tried.append(view)
         if not fresh:
             break
-        shown = yield fresh
+        shown = yield from _from_each_point(fresh)
         ends += shown
         wanted = [_fitted(seen, marks) for seen in shown if not _fits(seen, marks)]
     seen = max(ends, key=lambda seen: (_fits(seen, marks), seen.quality[0]))
 
     # From its middle, the last looks are the same wherever the point fell.
     for _ in range(MAX_CENTRED_LOOKS):
-        view, centred = _fitted(seen, marks, centred=True)
+        view, centred = _fitted(seen, marks, centred=not len(marks.include))
         count = math.ceil(LAST_IMAGES[seen.close.width_mm > LARGE_MM] / (len(view.ks) + 1)) - 1
-        last = yield [(_varied(view, *variant), centred) for variant in _VARIANTS[: max(count, 1)]]
+        last = yield from _from_each_point([(_varied(view, *each), centred) for each in _VARIANTS[: max(count, 1)]])
         if settled := _fits(last[0], marks):
             break
         seen = last[0]
     last += [seen] * settled
     return Trace(marks, _merged(last, marks), first, last, settled)
+
+
+def _from_each_point(wanted: Sequence[Wanted]) -> Generator[list[Wanted], list[Seen], list[Seen]]:
+    """Take each look from its point and from each point to include, and join the outlines. They may be of two lobes."""
+    groups = []
+    for view, marks in wanted:
+        points = np.vstack([marks.point, marks.include])
+        groups.append([(view, replace(marks, point=p, include=np.delete(points, n, 0))) for n, p in enumerate(points)])
+    shown = iter((yield [look for group in groups for look in group]))
+    joined = []
+    for first, *others in ([next(shown) for _ in group] for group in groups):
+        logits = np.max([seen.close.logits for seen in (first, *others)], axis=0)
+        joined.append(replace(first, close=Map(first.close.view, logits)))
+    return joined
 
 
 def _fits(seen: Seen, marks: Marks) -> bool:
@@ -202,7 +216,7 @@ def _merged(last: Sequence[Seen], marks: Marks) -> Map:
     upright = View.around(volume, view.centre_lps, field_mm=view.field_mm, size=SIZE)
     upright = replace(upright, ks=tuple(ks)[:: headward(volume)])
     mean = Map(upright, np.mean([seen.close.on(upright) for seen in last], axis=0))
-    return _obeying(mean, replace(marks, point=last[0].close.core_lps))
+    return _obeying(mean, marks if len(marks.include) else replace(marks, point=last[0].close.core_lps))
 
 
 def _open_ends(seen: Seen) -> tuple[bool, bool]:

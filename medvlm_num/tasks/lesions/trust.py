@@ -25,9 +25,12 @@ def signs_of_risk(judged: Judged) -> dict[str, float]:
     return {
         "risk": 1.0,
         "risk of interval": float(np.log((high - low + 0.1) / 2 / max(GROSS_MM, GROSS_SHARE * value))),
-        "risk of quality": -float(figures["quality"]),
+        "risk of correction": float(abs(np.log(judged.shares[0, 0]))),
         "risk of anatomy": float(np.sqrt(judged.chances["anatomy"])),
-        **{f"risk of {name}": float(figures[name]) for name in ("size", "softness", "spread", "mismatch", "leeway")},
+        "risk outside the lung": 1 - judged.chances["lung"],
+        **{f"risk of {name}": float(figures[name]) for name in ("size", "softness", "spread", "mismatch")},
+        **{f"risk of {name}": -float(figures[name]) for name in ("quality", "roundness", "at point")},
+        **{f"risk of {name}": abs(float(figures[name])) for name in ("first look", "wide look")},
     }
 
 

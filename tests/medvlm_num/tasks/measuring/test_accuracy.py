@@ -44,18 +44,28 @@ def lesions(records):
 
 def test_lesions_from_random_clicks(measurer, lesions):
     figures = scoring.sizes(measurer, [lesion for lesion in lesions if lesion.group != scoring.UNSIZED])
-    LIMITS
+    for group, (answered, mean_mm, coverage) in {
+        "lung nodule": (0.97, 0.95, 0.88),
+        "DeepLesion": (0.85, 5.6, 0.83),
+        "DeepLesion in full HU": (0.9, 1.4, 0.85),
+        "soft tissue sarcoma": (0.93, 12, 0.85),
+    }.items():
+        own = figures[group]
+        assert own["answered"] >= answered and own["mean"] <= mean_mm and own["coverage"] >= coverage, group
+        assert own["gross measured"] <= 1, group
+    assert figures["lung nodule"]["measured"] > 0.5 and figures["DeepLesion"]["measured"] > 0.17
+    assert figures["soft tissue sarcoma"]["dice"] > 0.79 and figures["tumour"]["dice"] > 0.64
 
 
 def test_clicks_in_normal_organs(measurer, records):
     passed, named = np.concatenate(list(scoring.normal(measurer, records).values())).mean(0)
-    assert passed > NORMAL and named > NAMED
+    assert passed > 0.82 and named > 0.76
 
 
 def test_lesions_from_a_sentence(measurer, lesions):
     outcomes = scoring.placing(measurer, [lesion for lesion in lesions if lesion.group == "DeepLesion"])["DeepLesion"]
     placed, wrongly_measured, _ = outcomes.mean(0)
-    assert placed > PLACED and wrongly_measured <= 0.03
+    assert placed > 0.42 and wrongly_measured <= 0.03
 
 
 @pytest.mark.parametrize(
