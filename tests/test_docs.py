@@ -100,7 +100,8 @@ def test_the_readme_and_the_stored_records(capsys):
 def test_measuring(demo, capsys):
     names = manual.follow("docs/measuring.md")
     assert [finding.long_axis.value for finding in names["findings"]] == pytest.approx([7, 12], abs=1.5)
-    assert "declined" not in capsys.readouterr().out
+    assert not re.search(r"Lesion \d+: declined|Not answered", capsys.readouterr().out)
+    assert names["mask"].any() and names["corrected"].outline.contains((-70, 37, 10))
 
 
 def test_reports_and_follow_up(demo, capsys):
@@ -135,7 +136,7 @@ def test_reading(measurer, capsys):
 def test_monai(demo, labels):
     names = manual.follow("docs/monai.md")
     assert names["finding"].long_axis.value == pytest.approx(22, abs=1.5) and names["metric"].aggregate() == 1
-    assert [row["status"] for row in read_rows(Path("results/results.1.csv"))] == ["measured"] * 3
+    assert [row["status"] for row in read_rows(Path("results/results.1.csv"))] == ["measured"] * 5
 
 
 def test_training_teaches_a_new_structure(labels, capsys, measurer):

@@ -49,6 +49,8 @@ def chosen_entries(store: Store, args: argparse.Namespace) -> list[tuple[StudyRe
         if args.lesion == entry.id
         or name_key(args.lesion) == name_key(entry.finding.tracking_id or entry.finding.label)
     ]
+    # A report's lesion is named after its organ, which a survey may have measured too.
+    found = [(result, entry) for result, entry in found if entry.lesion] or found
     if not found:
         raise InputError("there is no such lesion: `medvlm history DIR` lists them")
     if len({(result.study.patient_key, entry.id) for result, entry in found}) > 1:

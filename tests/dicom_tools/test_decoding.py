@@ -68,8 +68,8 @@ def test_compressed_slices_decode_and_damaged_ones_are_refused(tmp_path, syntax,
     compress(write_ct_series(VOLUME, tmp_path)[:1], syntax, keep=slice(-200))
     with pytest.raises(InputError, match="0001.dcm has damaged PixelData"):
         read_volume(tmp_path).slice(0)
-    paths[0].write_bytes(paths[0].read_bytes()[:-50])
-    with pytest.raises(InputError, match="0001.dcm is cut short"):
+    paths[1].write_bytes(paths[1].read_bytes()[:-50])  # One at an end would only be left out.
+    with pytest.raises(InputError, match="0002.dcm is cut short"):
         read_volume(tmp_path)
 
 

@@ -80,11 +80,15 @@ def test_lesions_from_a_sentence(measurer, lesions):
 def test_organs(measurer, records, names, quantity, most):
     errors = []
     for record in records:
-        if record.kind == "structure" and record.name in names and (scan := record.read_scan()).shape[2] > 1:
-            truth = reference_anatomy(scan, {record.name: record.read_mask(scan).hu}).draft(record.name, quantity)
-            if len(record.slices or range(scan.shape[2])) == scan.shape[2] and not truth.declined:
-                given = measurer.answer(scan, Intent((record.name,), (quantity,))).measurements
-                errors += [abs(m.value - truth.value) / (truth.value if quantity == "volume" else 1) for m in given]
+        if record.kind != "structure" or record.name not in names:
+            continue
+        scan = record.read_scan()
+        # Few aortas are labelled on every slice of a scan, so they are compared on single slices.
+        k, depth = 0 if quantity == "diameter" else None, scan.shape[2]
+        if (depth == 1) == (k == 0) and len(record.slices or range(depth)) == depth:
+            truth = reference_anatomy(scan, {record.name: record.read_mask(scan).hu}).draft(record.name, quantity, k)
+            given = [] if truth.declined else measurer.answer(scan, Intent((record.name,), (quantity,)), k).measurements
+            errors += [abs(m.value - truth.value) / (truth.value if quantity == "volume" else 1) for m in given]
     assert len(errors) >= 2 and np.median(errors) <= most
 
 
