@@ -15,6 +15,7 @@ from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.model import NumberVLM
 from medvlm_num.records import Record
 from medvlm_num.tasks.lesions import finder, findings, judging, trust
+from medvlm_num.tasks.lesions.examples.dataset import CROP_MM
 from medvlm_num.tasks.lesions.examples.scenes import Real, Region
 from medvlm_num.tasks.lesions.examples.staging import Staged, as_it_is
 from medvlm_num.tasks.lesions.looks import Marks
@@ -26,7 +27,6 @@ CLICKS = 3  # Per lesion, at random places inside it.
 # The aims: this share of each kind of lesion is answered, and of those that need no review, this share is wrong.
 ANSWERED, WRONG = 0.94, 0.03
 _RIDGE = 2.0
-_WHOLE_SLICE_MM = 240.0
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _placing(backbone: OutlineBackbone, clicks: Sequence[_Click]) -> dict[str, f
     choices: list[tuple[list[dict[str, float]], int | None]] = []
     for number, click in enumerate({id(click.record): click for click in clicks}.values()):
         truth, scan, region = click.truth, click.truth.scan, click.truth.region
-        if region is None or scan.field_mm < _WHOLE_SLICE_MM:
+        if region is None or scan.field_mm < CROP_MM:
             continue
         description = finder.Description(truth.words, truth.sizes_mm[: 1 + number % 2], truth.site)
         if len(description.sizes_mm) == 1 and truth.site == "lymph node":

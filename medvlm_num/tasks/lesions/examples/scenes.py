@@ -10,7 +10,7 @@ import numpy as np
 
 from dicom_tools import Outline, Volume
 from medvlm_num.records import Record
-from medvlm_num.tasks.measuring.examples.appearance import blurred, pixel_centres
+from medvlm_num.tasks.measuring.examples.appearance import blurred, window
 from medvlm_num.views import AIR_HU, View
 
 Rng = np.random.Generator
@@ -137,7 +137,7 @@ class Pasted(Real):
             near *= np.clip(-hu[inside] / 200, 0, 1)
             hu[inside] += near * np.maximum(np.minimum(own, 120 + 2000 * mask[inside]) - hu[inside], 0)
         else:
-            hu[inside] += np.maximum(window(view, self.kept, self.feather), near) * (own - hu[inside])
+            hu[inside] += np.maximum(window(view, *self.kept, feather=self.feather), near) * (own - hu[inside])
         return hu, mask
 
     def _backdrop(self, view: View) -> np.ndarray:
@@ -151,14 +151,6 @@ class Pasted(Real):
         return np.tensordot(np.clip(1 - np.abs(place[:, None] - ks), 0, 1).astype(np.float32), hu, 1)
 
 
-def window(view: View, kept: np.ndarray, feather: float) -> np.ndarray:
-    """Return [y, x] weights: 1 between the two rows of voxel indices `kept`, fading inwards over `feather` voxels."""
-    voxel = view.volume.to_voxel(view.to_lps(pixel_centres(view.size), view.ks[0]))
-    (i0, j0), (i1, j1), i, j = *kept, voxel[..., 0], voxel[..., 1]
-    depth = np.minimum(np.minimum(i - i0, i1 - i), np.minimum(j - j0, j1 - j))
-    return np.clip(depth / feather, 0, 1).astype(np.float32)
-
-
 def cropped(hu: np.ndarray, view: View, kept: np.ndarray) -> np.ndarray:
     """Return a view's HU as if its scan had been cut to `kept`."""
-    return AIR_HU + window(view, kept, 0.5) * (hu - AIR_HU)
+    return AIR_HU + window(view, *kept, feather=0.5) * (hu - AIR_HU)
