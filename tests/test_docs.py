@@ -26,6 +26,7 @@ from pipelines.demo import write_studies
 from pipelines.phantoms import Lesion, make_phantom
 from tests import manual
 from tests.medvlm_num import tiny_vlms as tiny
+from tests.medvlm_num.tasks.grounding.chat_server import serving, write_questions
 from tests.medvlm_num.tasks.grounding.torso import write_list
 from tests.medvlm_num.training.ddp_run import free_port
 from tests.medvlm_num.training.test_conversations import write_ct_rate
@@ -170,6 +171,14 @@ def test_grounding_and_its_bundles_page(here, capsys):
     manual.follow(page, variables={"BUNDLE": bundle})
     means = re.findall(r"all, weighted by n +16 +([\d.]+)", capsys.readouterr().out)
     assert means[0] == means[1] == means[3] and float(means[0]) > 65
+
+
+def test_scoring(here, capsys):
+    write_questions(here / "MedSG-Bench")
+    with serving() as server:
+        names = manual.follow("docs/scoring.md", replace={"http://localhost:8000/v1": server.url})
+    assert names["result"]["iou"] == 1 and names["change"]["difference"] < -0.5
+    assert re.search(r"all, weighted by n +6 +100.00", capsys.readouterr().out)
 
 
 def test_positions():

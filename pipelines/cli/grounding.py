@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from medvlm_num.collector import collector_paused
 from pipelines.cli.output import print_json
+from pipelines.cli.scoring import add_actions, chosen_questions, run_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the three actions."""
+    """Declare the actions."""
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
     def action(name: str, function: Any, summary: str) -> Any:
@@ -38,10 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--per-task", type=int, metavar="N", help="answer only the first N questions of each task")
     add("--out", type=Path, metavar="DIR", help="for the answers, scores and pictures (default: DIR/runs/MODEL)")
 
-    add = action("score", _score, "score any model's recorded answers as MedSG-Bench does")
-    add("answers", type=Path, nargs="+", metavar="ANSWERS", help="JSON or JSON Lines of answers, or a run's folder")
-    add("--questions", type=Path, metavar="DIR", help="take the truths from these questions, in order")
-    add("--rescale", action="store_true", help="the boxes run from 0 to 1, or from 0 to 1000, not in pixels")
+    add_actions(action)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -66,39 +63,13 @@ def _make(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from dicom_tools import InputError
-    from medvlm_num.tasks.grounding import read_questions
-
-    if args.per_task is not None and args.per_task < 1:
-        raise InputError("--per-task must be at least 1")
-    questions, seen = [], Counter[str]()
-    for question in read_questions(args.questions, root=args.root):
-        seen[question.task] += 1
-        if args.per_task is None or seen[question.task] <= args.per_task:
-            questions.append(question)
-
+    questions = chosen_questions(args)
     with collector_paused():
         from medvlm_num.tasks.grounding.grounder import Grounder
         from medvlm_num.tasks.grounding.run import GroundingRun
 
     grounder = Grounder(args.model, device=args.device)
-    home = args.questions / "runs" if args.questions.is_dir() else args.questions.parent / "runs" / args.questions.stem
-    name = f"{grounder.name}-first-{args.per_task}" if args.per_task else grounder.name
-    result = GroundingRun(questions, grounder, args.out or home / name, show=not args.json).run()
+    result = GroundingRun(questions, grounder, run_folder(args, grounder.name), show=not args.json).run()
     if args.json:
         print_json(result)
-    return 0
-
-
-def _score(args: argparse.Namespace) -> int:
-    from medvlm_num.tasks.grounding import read_answers, read_questions, report
-    from medvlm_num.tasks.grounding.scoring import score_table
-
-    questions = read_questions(args.questions, find_images=False) if args.questions else None
-    files = [path / "answers.jsonl" if path.is_dir() else path for path in args.answers]
-    result = report(read_answers(files, questions=questions, rescale=args.rescale))
-    if args.json:
-        print_json(result)
-    else:
-        print(score_table(result))
     return 0

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from dicom_tools import InputError
+from medvlm_num.tasks.grounding.parquet import as_record, read_parquet_rows
 from medvlm_num.tasks.grounding.wording import ORDINALS, Box, named_images, tagged_box, understand
 from medvlm_num.text.json_files import read_json_records
 
@@ -29,6 +30,8 @@ TASKS = (
 MAX_FILE_MB = 1024
 MAX_IMAGES = len(ORDINALS)
 MAX_SIDE_PX = 8192
+
+_PARQUET_TASKS = {f"bench_task{number}": task for number, task in enumerate(TASKS, 1)}
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,9 @@ def image_number(value: Any, name: str, count: int = MAX_IMAGES) -> int | None:
 def read_questions(
     path: str | os.PathLike[str], *, root: str | os.PathLike[str] | None = None, find_images: bool = True
 ) -> list[Question]:
-    """Read a test or training file, or every `Task*.json` in a folder. Each round of a conversation is a question.
+    """Read a test or training file, or a folder's `Task*.json` or else its `bench_task*.parquet`.
+
+    Each round of a conversation is a question. A Parquet file's images are unpacked for as long as the process lasts.
 
     Args:
         path: The file or folder.
@@ -89,15 +94,23 @@ def read_questions(
     path = Path(path)
     files = [path]
     if path.is_dir():
-        files = sorted(f for f in path.iterdir() if f.name.lower().startswith("task") and f.suffix.lower() == ".json")
+        files = sorted(path.glob("[Tt][Aa][Ss][Kk]*.[Jj][Ss][Oo][Nn]")) or sorted(path.glob("bench_task*.parquet"))
     if not files:
-        raise InputError(f"{path} holds no Task*.json: name the folder that does, or one file")
+        raise InputError(f"{path} holds no Task*.json or bench_task*.parquet: name the folder that does, or one file")
     questions: list[Question] = []
     for file in files:
         folder = Path(root or file.parent) if find_images else None
-        for number, record in enumerate(read_json_records(file, max_mb=MAX_FILE_MB, what=file.name), 1):
+        packed, task = file.suffix.lower() == ".parquet", _PARQUET_TASKS.get(file.stem)
+        records = (
+            read_parquet_rows(file, images=find_images)
+            if packed
+            else read_json_records(file, max_mb=MAX_FILE_MB, what=file.name)
+        )
+        for number, record in enumerate(records, 1):
             try:
-                questions += _questions(record, folder, file.stem)
+                if packed:
+                    record = as_record(record, images=find_images, max_images=MAX_IMAGES)
+                questions += _questions(record | {"task": task} if task else record, folder, file.stem)
             except InputError as error:
                 raise InputError(f"{file.name}, record {number}: {error}") from None
     return questions

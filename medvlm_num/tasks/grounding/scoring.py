@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from dicom_tools import InputError
+from medvlm_num.tasks.grounding.intervals import mean_interval, share_interval
 from medvlm_num.tasks.grounding.questions import MAX_FILE_MB, MAX_IMAGES, Question, image_number, numbers
 from medvlm_num.tasks.grounding.wording import Box, named_images, understand
 from medvlm_num.text.json_files import read_json_records
@@ -31,12 +32,15 @@ class Recorded:
 
     Attributes:
         right_image: Whether the answer is about the right image; None if that image is not known.
+        question, images: The wording and the images' file names, where they were recorded, to pair two runs by.
     """
 
     task: str
     box: Box
     truth: Box
     right_image: bool | None = None
+    question: str = field(default="", compare=False)
+    images: tuple[str, ...] = field(default=(), compare=False)
 
 
 def parse_box(answer: str) -> Box:
@@ -59,7 +63,8 @@ def report(answers: Iterable[Recorded]) -> dict[str, Any]:
     Returns:
         `count`, `iou`, and `accuracy` (by threshold, the share of answers whose IoU reaches it); `strict_iou` and
         `strict_accuracy`, in which a box in the wrong image scores zero, or None unless every question's image is
-        known; and under `tasks` the same for each task.
+        known; `intervals`, with the 95% interval of each of these four under its name; and under `tasks` the same
+        for each task.
     """
     tasks = defaultdict(list)
     for answer in answers:
@@ -72,11 +77,14 @@ def report(answers: Iterable[Recorded]) -> dict[str, Any]:
 
 def _scores(rows: Sequence[tuple[float, bool | None]]) -> dict[str, Any]:
     scores: dict[str, Any] = {"count": len(rows)}
+    intervals: dict[str, Any] = {}
     for prefix, values in (("", [value for value, _ in rows]), ("strict_", [v * bool(right) for v, right in rows])):
-        scores[f"{prefix}iou"] = sum(values) / len(rows)
-        scores[f"{prefix}accuracy"] = {str(t): sum(value >= t for value in values) / len(rows) for t in THRESHOLDS}
-    unknown = any(right is None for _, right in rows)
-    return scores | {"strict_iou": None, "strict_accuracy": None} if unknown else scores
+        hits = {str(threshold): sum(value >= threshold for value in values) for threshold in THRESHOLDS}
+        scores[f"{prefix}iou"], intervals[f"{prefix}iou"] = sum(values) / len(rows), mean_interval(values)
+        scores[f"{prefix}accuracy"] = {name: count / len(rows) for name, count in hits.items()}
+        intervals[f"{prefix}accuracy"] = {name: share_interval(count, len(rows)) for name, count in hits.items()}
+    unknown = dict.fromkeys(["strict_iou", "strict_accuracy"] if any(right is None for _, right in rows) else [])
+    return scores | unknown | {"intervals": intervals | unknown}
 
 
 def recorded(answer: str, question: Question) -> Recorded:
@@ -91,6 +99,27 @@ def recorded(answer: str, question: Question) -> Recorded:
     return Recorded(question.task, parse_box(answer), question.box, right)
 
 
+def rescaled(box: Box, size: Sequence[float] | None) -> Box:
+    """Turn a box that runs from 0 to 1, or to 1000 if any value exceeds 1, into the pixels of an image of this size."""
+    (width, height), full = size or DEFAULT_SIZE, 1000 if max(box) > 1 else 1
+    x1, y1, x2, y2 = (edge / full for edge in box)
+    return x1 * width, y1 * height, x2 * width, y2 * height
+
+
+def answer_row(question: Question, answer: str, *, notes: Sequence[str] = (), rescale: bool = False) -> dict[str, Any]:
+    """Return a record with the keys of the benchmark's output, and all that `read_answers` needs to score it again."""
+    box = rescaled(parse_box(answer), question.size) if rescale else parse_box(answer)
+    row = {"format": FORMAT, "task": question.task, "question": question.text, "answer": answer}
+    row |= {"filter_answer": box, "notes": notes, "images": [path.name for path in question.images]}
+    if question.size:
+        row["size"] = question.size
+    if rescale:
+        row["rescale"] = True
+    if question.box:
+        row |= {"groundtruth": question.box, "iou": iou(box, question.box)}
+    return row if question.image is None else row | {"groundtruth_image": question.image + 1}
+
+
 def read_answers(
     paths: Sequence[str | os.PathLike[str]], *, questions: Sequence[Question] | None = None, rescale: bool = False
 ) -> list[Recorded]:
@@ -100,7 +129,7 @@ def read_answers(
         paths: JSON lists or JSON Lines. The benchmark's closing totals are passed over.
         questions: One for each answer, in order, to supply the truth, the task and the right image.
         rescale: Read boxes as 0 to 1, or as 0 to 1000 if any value exceeds 1, as the benchmark does for models
-            other than Qwen2.5-VL.
+            other than Qwen2.5-VL. A record with `"rescale": true` is always read so.
     """
     rows = [
         (path, number, record)
@@ -125,32 +154,47 @@ def _answer(record: dict[str, Any], question: Question | None, default_task: str
     if "answer" not in record or not (question or "groundtruth" in record):
         raise InputError("a recorded answer needs `answer`, and `groundtruth` unless the questions are given")
     text = str(record["answer"])
+    images = record.get("images") if isinstance(record.get("images"), list) else None
+    size = numbers(record["size"], 2, "size") if record.get("size") else None
     if question:
         if record.get("groundtruth") and numbers(record["groundtruth"], 4, "groundtruth") != question.box:
             raise InputError("its `groundtruth` is not its question's: give answers in the questions' order")
-        answer, size = recorded(text, question), question.size
+        answer, size = recorded(text, question), question.size or size
     else:
         truth = numbers(record.get("groundtruth"), 4, "groundtruth")
-        images = record.get("images") if isinstance(record.get("images"), list) else None
         asked, count = str(record.get("question", "")), len(images or ()) or MAX_IMAGES
         image = image_number(record.get("groundtruth_image"), "groundtruth_image", count)
-        size = numbers(record["size"], 2, "size") if record.get("size") else None
         answer = recorded(text, Question(str(record.get("task", default_task)), (Path(),) * count, asked, truth, image))
-    if not rescale:
+    names = tuple(PureWindowsPath(str(path)).name for path in images or ())  # It splits at either slash.
+    answer = replace(answer, question=str(record.get("question", "")), images=names)
+    if not (rescale or record.get("rescale") is True):
         return answer
     if size is None and answer.task == "multi_view":
         raise InputError("rescaling a multi-view answer needs its image's `size`: give the questions")
-    (width, height), full = size or DEFAULT_SIZE, 1000 if max(answer.box) > 1 else 1
-    x1, y1, x2, y2 = (edge / full for edge in answer.box)
-    return Recorded(answer.task, (x1 * width, y1 * height, x2 * width, y2 * height), answer.truth, answer.right_image)
+    return replace(answer, box=rescaled(answer.box, size))
 
 
 def score_table(result: dict[str, Any]) -> str:
     """Lay out what `report` returns, in percent."""
-    columns = ["IoU %", *(f"Acc@{threshold}" for threshold in result["accuracy"]), "strict IoU"]
-    lines = [f"{'task':24}{'n':>7}" + "".join(f"{column:>12}" for column in columns)]
-    for name, scores in (*result["tasks"].items(), ("all, weighted by n", result)):
-        values = scores["iou"], *scores["accuracy"].values(), scores["strict_iou"]
-        cells = "".join(f"{'-' if value is None else f'{100 * value:.2f}':>12}" for value in values)
-        lines.append(f"{name if name.isprintable() else ascii(name):24}{scores['count']:7}{cells}")
-    return "\n".join(lines)
+
+    def cells(scores: dict[str, Any]) -> dict[str, str]:
+        accuracies = {f"Acc@{threshold}": share for threshold, share in scores["accuracy"].items()}
+        values = {"IoU %": scores["iou"], **accuracies, "strict IoU": scores["strict_iou"]}
+        texts = {name: "-" if value is None else f"{100 * value:.2f}" for name, value in values.items()}
+        return texts | {"IoU, 95% interval": interval_text(scores["intervals"]["iou"])}
+
+    return task_table(result, cells)
+
+
+def interval_text(interval: Sequence[float] | None) -> str:
+    """Write an interval in percent."""
+    return "-" if interval is None else f"{100 * interval[0]:.2f} to {100 * interval[1]:.2f}"
+
+
+def task_table(result: dict[str, Any], cells: Callable[[dict[str, Any]], dict[str, str]]) -> str:
+    """Lay out a row for each of a result's `tasks` and one for the whole, with the columns that `cells` gives."""
+    rows = [["task", "n", *cells(result)]]
+    for name, own in (*result["tasks"].items(), ("all, weighted by n", result)):
+        rows.append([name if name.isprintable() else ascii(name), str(own["count"]), *cells(own).values()])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
