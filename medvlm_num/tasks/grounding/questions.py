@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -62,6 +63,12 @@ class Question:
                 raise InputError(f"{path.name} is not an image of at most {MAX_SIDE_PX} pixels a side")
             pictures.append(picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_BGR2RGB))
         return pictures
+
+
+def task_name(value: Any) -> str:
+    """Return a record's task, spelt as the benchmark spells it if it is one of the eight."""
+    name = unicodedata.normalize("NFKC", str(value)).strip()
+    return next((task for task in TASKS if task.casefold() == name.casefold().rstrip(".")), name)
 
 
 def numbers(value: Any, count: int, name: str) -> Any:
@@ -125,7 +132,7 @@ def _questions(record: dict[str, Any], folder: Path | None, default_task: str) -
     for text, box, image in _rounds(record, len(images)):
         settled = understand(text, len(images)).target
         yield Question(
-            str(record.get("task", default_task)), images, text, box, settled if image is None else image, size
+            task_name(record.get("task", default_task)), images, text, box, settled if image is None else image, size
         )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from dicom_tools import InputError
 from medvlm_num.tasks.grounding.intervals import mean_interval, share_interval
-from medvlm_num.tasks.grounding.questions import MAX_FILE_MB, MAX_IMAGES, Question, image_number, numbers
+from medvlm_num.tasks.grounding.questions import MAX_FILE_MB, MAX_IMAGES, Question, image_number, numbers, task_name
 from medvlm_num.tasks.grounding.wording import Box, named_images, understand
 from medvlm_num.text.json_files import read_json_records
 
@@ -164,7 +164,9 @@ def _answer(record: dict[str, Any], question: Question | None, default_task: str
         truth = numbers(record.get("groundtruth"), 4, "groundtruth")
         asked, count = str(record.get("question", "")), len(images or ()) or MAX_IMAGES
         image = image_number(record.get("groundtruth_image"), "groundtruth_image", count)
-        answer = recorded(text, Question(str(record.get("task", default_task)), (Path(),) * count, asked, truth, image))
+        answer = recorded(
+            text, Question(task_name(record.get("task", default_task)), (Path(),) * count, asked, truth, image)
+        )
     names = tuple(PureWindowsPath(str(path)).name for path in images or ())  # It splits at either slash.
     answer = replace(answer, question=str(record.get("question", "")), images=names)
     if not (rescale or record.get("rescale") is True):

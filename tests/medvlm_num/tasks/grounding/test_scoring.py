@@ -92,6 +92,11 @@ def test_bad_records_are_named(tmp_path, record, cause):
         read_answers(saved(tmp_path, [record]))
 
 
+def test_a_task_is_one_task_however_it_is_typed(tmp_path):
+    rows = [{"task": task, "answer": "", "groundtruth": [1, 2, 3, 4]} for task in ("patch", " PATCH ", "ｐａｔｃｈ.")]
+    assert [answer.task for answer in read_answers(saved(tmp_path, rows))] == ["patch"] * 3
+
+
 def test_answers_out_of_order_are_refused(tmp_path):
     question = Question("patch", (tmp_path,) * 2, "source", (1, 1, 9, 9), 0)
     with pytest.raises(InputError, match="order"):
