@@ -1,6 +1,6 @@
-"""How well lesions are measured, found and followed on held-out patients. Clicks fall anywhere in a lesion's mask.
+"""How well lesions are measured and followed on held-out patients. Clicks fall anywhere in a lesion's mask.
 
-python -m benchmarks.lesions RECORDS [--only sizes|clipped|normal|placing|pairs|sam] [--pairs deeplesion_pairs.csv]
+python -m benchmarks.lesions RECORDS [--only sizes|clipped|normal|pairs|sam] [--pairs deeplesion_pairs.csv]
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ from dicom_tools import Finding, Volume
 from dicom_tools.mask_geometry import measure_mask
 from medvlm_num import Measurer
 from medvlm_num.evaluation.statistics import dice
-from medvlm_num.placing.reports import measure_report
 from medvlm_num.records import Record, read_records
 from medvlm_num.tasks.lesions import findings, judging
 from medvlm_num.tasks.lesions.looks import Marks
@@ -167,28 +166,6 @@ def normal(measurer: Measurer, records: Sequence[Record]) -> dict[str, np.ndarra
     return {name: np.array(own) for name, own in outcomes.items()}
 
 
-def placing(measurer: Measurer, lesions: Sequence[Lesion]) -> dict[str, np.ndarray]:
-    """Describe each lesion in a whole scan or slice by its words, sizes and image.
-
-    Return, per group, whether each was [placed, measured on a wrong object, sent to review on a wrong object].
-    """
-    outcomes = defaultdict(list)
-    for lesion in lesions:
-        if lesion.scan.field_mm < 240:
-            continue
-        words = lesion.record.words.replace(";", ",") or f"{lesion.record.site} lesion"
-        text = f"{words} measuring {lesion.long_mm:.0f} x {lesion.short_mm:.0f} mm (image {lesion.key + 1})."
-        ((_, found), *_) = measure_report([lesion.scan], text, measurer)
-        right = bool(found.outline) and found.kind in ("lesion", "vessel") and lesion.is_found_by(found)
-        wrong = bool(found.measurements) and not right
-        outcome = right, wrong and found.status == "measured", wrong and found.status == "review"
-        groups = ["DeepLesion"] * lesion.record.name.startswith("DeepLesion")
-        groups += ["DeepLesion with tags"] * bool(groups and lesion.record.words)
-        for group in [*groups, *[lesion.record.site] * (lesion.record.site in ("liver", "lung"))]:
-            outcomes[group].append(outcome)
-    return {group: np.array(own) for group, own in outcomes.items()}
-
-
 def pairs(measurer: Measurer, lesions: Sequence[Lesion], path: Path) -> None:
     """Print the change's error on real pairs, each clicked on both scans, and the change on copies of scans."""
     by_image, errors = defaultdict(list), defaultdict(list)
@@ -243,7 +220,7 @@ def stock_sam(measurer: Measurer, lesions: Sequence[Lesion]) -> Iterator[list[ob
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("records")
-    parser.add_argument("--only", nargs="+", default=["sizes", "clipped", "normal", "placing", "pairs", "sam"])
+    parser.add_argument("--only", nargs="+", default=["sizes", "clipped", "normal", "pairs", "sam"])
     parser.add_argument("--pairs", type=Path)
     parser.add_argument("--split", default="val")
     parser.add_argument("--model")
@@ -260,10 +237,6 @@ def main() -> None:
         outcomes["all"] = np.concatenate(list(outcomes.values()))
         rows = ([name, len(own), *(f"{share:.0%}" for share in own.mean(0))] for name, own in outcomes.items())
         table("Click in | Clicks | Not sized as a lesion | Named", rows)
-    if "placing" in args.only:
-        placed = placing(measurer, lesions).items()
-        rows = ([name, len(own), *(f"{n} ({n / len(own):.0%})" for n in own.sum(0))] for name, own in placed)
-        table("Reported | Lesions | Placed | Wrong object, measured | Wrong object, review", rows)
     if "pairs" in args.only and args.pairs:
         pairs(measurer, lesions, args.pairs)
     if "sam" in args.only:

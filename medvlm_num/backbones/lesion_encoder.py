@@ -19,7 +19,7 @@ CONTEXT, SUMMARY = 128, 128
 _UP = (32, 64, 96)  # The widths of the rising path, at a half, a quarter and an eighth of the size.
 SLICE_FEATURES = 2 * _UP[1]
 _WORD_GAIN = 8.0  # A sentence's vector has length 1.
-_WIDE_WEIGHT, _KIND_WEIGHT, _SITE_WEIGHT, _FINDING_WEIGHT, _QUALITY_WEIGHT = 0.3, 0.3, 0.08, 0.7, 0.5
+_WIDE_WEIGHT, _KIND_WEIGHT, _SITE_WEIGHT, _QUALITY_WEIGHT = 0.3, 0.3, 0.08, 0.5
 _DIRECTIONS = 12
 
 
@@ -235,18 +235,6 @@ class LesionEncoder(nn.Module):
             "kind": _KIND_WEIGHT * kind + _SITE_WEIGHT * site,
             "quality": _QUALITY_WEIGHT * (misjudged * weights[:, 1]).sum(),
         }
-
-    def sweep_loss(self, sweeps: Sequence[Sweep], words: Tensor) -> Tensor:
-        """Return the loss of finding, summed over the sweeps: a detector's, plus that of ranking the lesion first."""
-        logits = self.find(sweeps, words).flatten(1)
-        target = functional.avg_pool2d(self._tensor(np.stack([np.asarray(s.target) for s in sweeps])), 4).flatten(1)
-        peak = target.amax(1, keepdim=True)
-        core, clear = (target >= 0.6 * peak) & (peak > 0), target == 0
-        found = logits.masked_fill(~core, -1e4).logsumexp(1)
-        rivals = logits.masked_fill(~clear, -1e4).logsumexp(1)
-        has = peak[:, 0] > 0
-        alone = 0.5 * (functional.softplus(-found) * has + functional.softplus(rivals))
-        return _FINDING_WEIGHT * (alone + functional.softplus(rivals - found) * has).sum() / 2
 
 
 def _pooled(features: Tensor, weight: Tensor) -> Tensor:

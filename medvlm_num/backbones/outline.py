@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder, AnatomyExample
 from medvlm_num.backbones.base import Embedded, with_slices
-from medvlm_num.backbones.lesion_encoder import KINDS, SLICE_FEATURES, SUMMARY, LesionEncoder, Look, Sweep
+from medvlm_num.backbones.lesion_encoder import KINDS, SLICE_FEATURES, SUMMARY, LesionEncoder, Look
 from medvlm_num.backbones.resnet import WIDTHS
 from medvlm_num.backbones.words import WordBackbone
 from medvlm_num.prompt import Prompt
@@ -104,12 +104,9 @@ class OutlineBackbone(WordBackbone):
 
     def encoder_losses(self, examples: Sequence[Any]) -> dict[str, Tensor]:
         looks = [example for example in examples if isinstance(example, Look)]
-        sweeps = [example for example in examples if isinstance(example, Sweep)]
         slices = [example for example in examples if isinstance(example, AnatomyExample)]
-        losses = dict.fromkeys(("outline", "kind", "quality", "finding", "anatomy"), self.patch_code.new_zeros(()))
+        losses = dict.fromkeys(("outline", "kind", "quality", "anatomy"), self.patch_code.new_zeros(()))
         losses |= self.lesions.look_losses(looks) if looks else {}
-        if sweeps:
-            losses["finding"] = self.lesions.sweep_loss(sweeps, self.reader.words.bag([s.words for s in sweeps]))
         if slices:
             losses["anatomy"] = len(slices) * self.anatomy.loss(slices)
         return losses

@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 from tqdm import tqdm
 
 from dicom_tools import Finding
 from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.model import NumberVLM
 from medvlm_num.records import Record
-from medvlm_num.tasks.lesions import finder, findings, judging, trust
-from medvlm_num.tasks.lesions.examples.dataset import CROP_MM
+from medvlm_num.tasks.lesions import findings, judging, trust
 from medvlm_num.tasks.lesions.examples.scenes import Real, Region
 from medvlm_num.tasks.lesions.examples.staging import Staged, as_it_is
 from medvlm_num.tasks.lesions.looks import Marks
 from medvlm_num.tasks.measuring import Measurer
+from medvlm_num.training.choices import choice_weights, cut_off
+from medvlm_num.training.placing import fit_placing
 
 COVERAGE = 0.9
 MIN_CASES = 19  # With fewer, the 90% quantile of the errors would be the very worst one.
 CLICKS = 3  # Per lesion, at random places inside it.
-# The aims: this share of each kind of lesion is answered, and of those that need no review, this share is wrong.
-ANSWERED, WRONG = 0.94, 0.03
-_RIDGE = 2.0
+ANSWERED = 0.94  # The aim: this share of each kind of lesion is answered.
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def calibrate(model: NumberVLM, records: Sequence[Record], seed: int = 0) -> dic
         return {}
     fitted = _interval_factors(clicks)
     if isinstance(model.backbone, OutlineBackbone):
-        fitted |= _trust(clicks) | _placing(model.backbone, clicks)
+        fitted |= _trust(clicks) | fit_placing(model.backbone, lesions, fewest=MIN_CASES)
     return {name: round(float(value), 4) for name, value in fitted.items()}
 
 
@@ -110,57 +109,3 @@ def _trust(clicks: Sequence[_Click]) -> dict[str, float]:
         trust.REVIEW_FROM: min(cut_off(risks[kind], (gross[kind] + risks[kind]) / 2) for kind in kinds),
         trust.ANSWER_FROM: min(0.5, *(np.quantile(chances[kind], 1 - ANSWERED) for kind in kinds)),
     }
-
-
-def cut_off(doubts: np.ndarray, wrong: np.ndarray) -> float:
-    """Return the highest doubt below which the mean of `wrong` is at most `WRONG`."""
-    order = np.argsort(doubts)
-    within = np.flatnonzero(wrong[order].cumsum() <= WRONG * np.arange(1, len(order) + 1))
-    return float(doubts[order[within[-1]]]) if len(within) else 0.0
-
-
-def _placing(backbone: OutlineBackbone, clicks: Sequence[_Click]) -> dict[str, float]:
-    """Fit the finder's weights on the lesions in whole slices, each described by its own words and size."""
-    choices: list[tuple[list[dict[str, float]], int | None]] = []
-    for number, click in enumerate({id(click.record): click for click in clicks}.values()):
-        truth, scan, region = click.truth, click.truth.scan, click.truth.region
-        if region is None or scan.field_mm < CROP_MM:
-            continue
-        description = finder.Description(truth.words, truth.sizes_mm[: 1 + number % 2], truth.site)
-        if len(description.sizes_mm) == 1 and truth.site == "lymph node":
-            description = replace(description, sizes_mm=truth.sizes_mm[1:2])
-        found = finder.candidates(backbone, scan, description, region.ks[int(region.areas.argmax())])
-        right = [region.contains(candidate.point_lps) for candidate in found]
-        kept = [c.signs for n, c in enumerate(found) if not any(right[:n]) or not right[n]]
-        choices.append((kept, right.index(True) if any(right) else None))
-    if len(choices) < MIN_CASES:
-        return {}
-    weights = choice_weights(choices, 1)
-    chances = [special.softmax([*_odds(options, weights), 0])[:-1] for options, _ in choices if options]
-    wrong = [own.argmax() != right for own, right in zip(chances, [r for o, r in choices if o], strict=True)]
-    doubts = np.array([1 - own.max() for own in chances])
-    return weights | {finder.CLEAR_FROM: 1 - cut_off(doubts, (np.array(wrong) + doubts) / 2)}
-
-
-def _odds(options: Iterable[Mapping[str, float]], weights: Mapping[str, float]) -> list[float]:
-    return [sum(weights[name] * sign for name, sign in signs.items()) for signs in options]
-
-
-def choice_weights(
-    choices: Sequence[tuple[Sequence[Mapping[str, float]], int | None]], repeats: int
-) -> dict[str, float]:
-    """Fit a softmax over each choice's options and "none". The first sign is a constant; none other counts against."""
-    names = list(next(options[0] for options, _ in choices if options))
-    most = max(len(options) for options, _ in choices)
-    signs, absent = np.zeros((len(choices), most + 1, len(names))), np.zeros((len(choices), most + 1))
-    for row, (options, _) in enumerate(choices):
-        signs[row, : len(options)] = np.reshape([[own[name] for name in names] for own in options], (-1, len(names)))
-        absent[row, len(options) : most] = -np.inf
-    chosen = np.array([most if right is None else right for _, right in choices])
-    spreads, bounds = np.r_[0.1, signs[:, 0, 1:].std(0)], [(None, None), *[(0, None)] * (len(names) - 1)]
-
-    def loss(weights: np.ndarray) -> float:
-        chances = special.log_softmax(signs @ weights + absent, axis=1)[np.arange(len(chosen)), chosen]
-        return _RIDGE * ((weights * spreads) ** 2).sum() / 2 - chances.sum() / repeats
-
-    return dict(zip(names, optimize.minimize(loss, np.zeros(len(names)), bounds=bounds).x.tolist(), strict=True))

@@ -11,11 +11,11 @@ from typing import TypeVar
 import numpy as np
 
 from dicom_tools import InputError, Volume
-from medvlm_num.backbones.lesion_encoder import Look, Sweep
+from medvlm_num.backbones.lesion_encoder import Look
 from medvlm_num.records import Record
 from medvlm_num.tasks.lesions.examples.places import Place, Places, likely_extent
 from medvlm_num.tasks.lesions.examples.scenes import Pasted, Real, Region, Rng, Scene
-from medvlm_num.tasks.lesions.examples.showing import show, sweep
+from medvlm_num.tasks.lesions.examples.showing import show
 from medvlm_num.tasks.lesions.examples.synthesis import Solids, draw_scene
 from medvlm_num.tasks.measuring.examples.appearance import log_uniform
 from medvlm_num.tasks.measuring.examples.targets import Outlined
@@ -27,7 +27,6 @@ VESSELS = ("aorta", "ascending aorta", "descending aorta", "abdominal aorta", "v
 CROP_MM = 240.0  # A scan narrower than this was cut out round its lesion.
 THICKEST_MM = 6.5
 GROUND_GLASS_HU = -450
-SWEEP_SHARE = 0.14
 _DRAWN_IN = {"liver": 0.46, "kidney": 0.04, "spleen": 0.02, "lung": 0.17, "fat": 0.15, "tissue": 0.08, "plain": 0.08}
 _NORMAL_IN = {
     **{"structure": 0.3, "tissue": 0.17, "small": 0.12, "organ": 0.08, "bright": 0.06, "bone": 0.03, "fat": 0.04},
@@ -42,7 +41,7 @@ def _pick(rng: Rng, weights: dict[Item, float]) -> Item:
 
 
 class LesionExamples:
-    """Makes looks at real lesions, drawn ones, vessels and normal anatomy, and sweeps for lesions.
+    """Makes looks at real lesions, drawn ones, vessels and normal anatomy.
 
     Args:
         records: Lesions and vessels to outline; scans and structures as their surroundings. All are held in memory.
@@ -75,25 +74,22 @@ class LesionExamples:
         self.places = Places(list(marked.items()), organs)
         self.solids = Solids([variants[0].region for group in groups.values() for variants in group])
         real = {name: partial(self._real, group, _weights(group)) for name, group in groups.items()}
-        shares = {"slice": (0.58, 0.68), "nodule": (0.25, 0.16), "mass": (0.08, 0.04)}
-        self.sources: dict[Source, float] = {source: shares[name][0] for name, source in real.items()}
-        self._sought: dict[Source, float] = {source: shares[name][1] for name, source in real.items()}
+        shares = {"slice": 0.58, "nodule": 0.25, "mass": 0.08}
+        self.sources: dict[Source, float] = {source: shares[name] for name, source in real.items()}
         self.sources[self.normal] = 0.26
         # The decoder alone sees what the anatomy encoder says, so it gets more organs and vessels to tell from lesions.
         self._judged: dict[Source, float] = {partial(self.normal, where="structure"): 0.22 * bool(organs)}
         if self.places:
             self.sources |= {self.drawn: 0.15, self.vessel: 0.03}
-            self._sought[self.drawn] = 0.12
             self._judged[self.vessel] = 0.15
 
-    def draw(self, rng: Rng) -> Look | Sweep:
+    def draw(self, rng: Rng) -> Look:
         """Return one example."""
-        sources, make = (self._sought, sweep) if rng.random() < SWEEP_SHARE else (self.sources, show)
-        source = _pick(rng, sources)
+        source = _pick(rng, self.sources)
         for tries in range(1, 1000):
-            if (scene := source(rng)) and (example := make(rng, scene)):
+            if (scene := source(rng)) and (example := show(rng, scene)):
                 return example
-            source = source if tries % 4 else _pick(rng, sources)
+            source = source if tries % 4 else _pick(rng, self.sources)
         raise InputError("the lesions' masks are too small to learn from")
 
     def scene(self, rng: Rng) -> Scene | None:

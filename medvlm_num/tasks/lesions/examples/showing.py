@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from medvlm_num.backbones.lesion_encoder import Look, Sweep
+from medvlm_num.backbones.lesion_encoder import Look
 from medvlm_num.tasks.lesions import looks
 from medvlm_num.tasks.lesions.examples.scenes import Rendered, Rng, Scene, cropped
 from medvlm_num.tasks.lesions.looks import SIZE, Marks
@@ -21,9 +21,8 @@ from medvlm_num.tasks.measuring.examples.appearance import (
 )
 from medvlm_num.views import AIR_HU, UNITS, View
 
-MOST_SLICES, SWEEP_PX = 10, 96
+MOST_SLICES = 10
 _CLIPS_HU = ((0, 255), (0, 255), (-125, 275), (-200, 250))
-_FILLER = "there is a an the in of measuring measures mm cm lesion image series stable new seen again which x and"
 
 
 @dataclass(frozen=True)
@@ -181,22 +180,3 @@ def show(rng: Rng, scene: Scene) -> Look | None:
     look = looks.look_at(view, scanner(hu, view), wide, scanner(wide_hu, wide), marks, zoom=scene.zoom)
     target = None if scene.kind == "anatomy" else np.concatenate([wide_mask, mask]).astype(np.float32)
     return replace(look, target=target, kind=scene.kind, site=scene.site if scene.kind == "lesion" else "")
-
-
-def sweep(rng: Rng, scene: Scene) -> Sweep | None:
-    """Return part of a slice through a lesion, which may lie anywhere in it or beyond it, with words about it."""
-    if not (click := click_in(rng, scene, central=True)):
-        return None
-    point, k, level_hu = click
-    pixel_mm = looks.sweep_pixel_mm(scene.zoom * scene.width_mm * np.exp(rng.normal(0.05, 0.15)))
-    field_mm = pixel_mm * SWEEP_PX / scene.zoom
-    centre = point + np.append(rng.uniform(-0.42, 0.42, 2) * field_mm, 0)
-    if rng.random() < 0.2:
-        centre = scene.scan.to_lps([*(rng.uniform(0.25, 0.75, 2) * scene.scan.shape[:2]), k])
-    view = replace(View.around(scene.scan, centre, field_mm=field_mm, size=SWEEP_PX), ks=(k,))
-    view = view.warped(random_warp(rng, turn=0.35) * [[rng.choice([-1, 1, 1])], [1]])
-    hu, mask = scene.render(view)
-    hu = Scanner.draw(rng, scene, level_hu, may_crop=False)(hu, view)
-    words = [word for word in scene.words.replace(";", " ").split() if rng.random() < 0.8] * (rng.random() < 0.9)
-    words += list(rng.choice(_FILLER.split(), rng.integers(9)))
-    return Sweep(looks.windows(hu[0], looks.SWEEP_LEVEL_HU), pixel_mm, " ".join(words), mask[0])

@@ -34,7 +34,7 @@ def examples(tmp_path_factory):
 def test_an_example_depends_on_its_seed_alone_and_its_point_lies_in_its_target(examples):
     drawn = [examples.draw(np.random.default_rng(seed)) for seed in range(80)]
     looks = [example for example in drawn if isinstance(example, Look)]
-    assert {look.kind for look in looks} >= {"lesion", "anatomy"} and len(looks) < len(drawn)
+    assert {look.kind for look in looks} >= {"lesion", "anatomy"}
     again = examples.draw(np.random.default_rng(next(n for n, example in enumerate(drawn) if example is looks[0])))
     np.testing.assert_array_equal(again.images, looks[0].images)
     at_point = [

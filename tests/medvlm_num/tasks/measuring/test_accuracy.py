@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import lesions as scoring
+from benchmarks.placing import placing
 from benchmarks.questions import OTHER, RIGHT, outcome
 from medvlm_num.questions import Intent
 from medvlm_num.questions.training import read_cases
@@ -63,7 +64,7 @@ def test_clicks_in_normal_organs(measurer, records):
 
 
 def test_lesions_from_a_sentence(measurer, lesions):
-    outcomes = scoring.placing(measurer, [lesion for lesion in lesions if lesion.group == "DeepLesion"])["DeepLesion"]
+    outcomes = placing(measurer, [lesion for lesion in lesions if lesion.group == "DeepLesion"])["DeepLesion"]
     placed, wrongly_measured, _ = outcomes.mean(0)
     assert placed > 0.42 and wrongly_measured <= 0.03
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from medvlm_num.training.calibration import WRONG, choice_weights, cut_off
+from medvlm_num.training.choices import WRONG, choice_weights, cut_off
 
 
 def test_the_weights_behind_random_choices_are_found_again():
