@@ -15,6 +15,7 @@ NATIVE_SYNTAXES = frozenset(["", *uid.UncompressedTransferSyntaxes])
 LOSSY_SYNTAXES = frozenset(
     [uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K]
 )
+_FRAME_MARKERS = frozenset([*range(0xC0, 0xD0), 0xF7]) - {0xC4, 0xC8, 0xCC}  # ITU-T T.81 table B.1, and T.87.
 
 
 class Encoding(NamedTuple):
@@ -56,16 +57,23 @@ def _check_ending(data: bytes) -> None:
         raise ValueError("no end marker")
 
 
+def _jpeg_frame(data: bytes) -> tuple[int, ...]:
+    """Return a JPEG or JPEG-LS stream's precision, rows, columns and components, from its frame header."""
+    at = 2
+    while data[at + 1] not in _FRAME_MARKERS:  # A marker may follow any number of fill bytes.
+        at += 1 if data[at + 1] == 0xFF else 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+    return struct.unpack_from(">BHHB", data, at + 4)
+
+
 def _jpeg(data: bytes, encoding: Encoding) -> tuple[np.ndarray, int]:
     import imagecodecs
-    from pydicom.pixels.utils import _get_jpg_parameters
 
     _check_ending(data)
-    stated = _get_jpg_parameters(data)
-    if (stated["height"], stated["width"], stated["components"]) != (encoding.rows, encoding.columns, 1):
+    precision, *size = _jpeg_frame(data)
+    if size != [encoding.rows, encoding.columns, 1]:
         raise ValueError("the stream's size differs from the header's")
     decoder = imagecodecs.jpegls_decode if encoding.syntax in uid.JPEGLSTransferSyntaxes else imagecodecs.jpeg8_decode
-    return decoder(data), min(encoding.bits_stored, stated["precision"])
+    return decoder(data), min(encoding.bits_stored, precision)
 
 
 def _jpeg2000(data: bytes, encoding: Encoding) -> tuple[np.ndarray, int]:

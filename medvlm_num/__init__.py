@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from medvlm_num.collector import collector_paused
-
 if TYPE_CHECKING:
     from medvlm_num.rned import apply_rned, load_rned
     from medvlm_num.stock_modix import apply_modix
@@ -23,7 +21,6 @@ _HOMES = {
 }
 
 
-@collector_paused()
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

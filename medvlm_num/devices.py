@@ -27,7 +27,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Tell whether bfloat16 is native here. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 @contextmanager

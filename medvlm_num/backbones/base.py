@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,12 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import Cache, DynamicCache, LlamaModel
 
 from medvlm_num.prompt import Prompt
-
-# transformers renamed this argument within the versions that we support.
-CACHE_ARGUMENT = "cache" if "cache" in inspect.signature(LlamaModel.forward).parameters else "past_key_values"
 
 
 @dataclass
@@ -92,13 +87,13 @@ class Backbone(nn.Module, ABC):
         """Turn each token's step (0 for padding) into float32 positions [..., batch, length]."""
         return steps.cumsum(-1) - steps
 
-    def new_cache(self) -> Cache:
+    @abstractmethod
+    def new_cache(self) -> Any:
         """Return an empty cache for `decode`."""
-        return DynamicCache()
 
     @abstractmethod
     def decode(
-        self, embeddings: Tensor, positions: Tensor, mask: Tensor, cache: Cache | None, embedded: Embedded
+        self, embeddings: Tensor, positions: Tensor, mask: Tensor, cache: Any, embedded: Embedded
     ) -> Tensor:
         """Return the last hidden states. `mask` covers the cached tokens and the new ones."""
 

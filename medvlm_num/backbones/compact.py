@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from medvlm_num.backbones.base import Embedded, with_slices
+from medvlm_num.backbones.decoder import Cache, causal_bias
 from medvlm_num.backbones.projector import Projector
 from medvlm_num.backbones.slice_encoder import SliceEncoder, Stacks
 from medvlm_num.backbones.words import WordBackbone
@@ -98,5 +100,11 @@ class CompactBackbone(WordBackbone):
         tokens = self.projector(coarse, middle, logits, stacks) + self.patch_code
         return list(zip(tokens.split(sizes), logits.split(sizes), strict=True))
 
-    def position_biases(self, embedded: Embedded, total: int, new: int) -> Tensor | float:
-        return self.position.bias(embedded.extras["layout"].grown(total), new) if self.position else 0.0
+    def decode(
+        self, embeddings: Tensor, positions: Tensor, mask: Tensor, cache: Cache | None, embedded: Embedded
+    ) -> Tensor:
+        if not self.position:
+            return super().decode(embeddings, positions, mask, cache, embedded)
+        new, layout = embeddings.shape[1], embedded.extras["layout"].grown(mask.shape[1])
+        biases = causal_bias(mask, new)[None] + self.position.bias(layout, new)
+        return self.decoder(embeddings, positions, cycle(biases), cache)

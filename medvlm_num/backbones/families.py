@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import ImageProcessingMixin, ProcessorMixin
+from transformers import ImageProcessingMixin, LlamaModel, ProcessorMixin
 
 from dicom_tools import InputError
 from medvlm_num.backbones.chat import Chat
+
+# transformers renamed this argument within the versions that we support.
+CACHE_ARGUMENT = "cache" if "cache" in inspect.signature(LlamaModel.forward).parameters else "past_key_values"
 
 
 class Family(ABC):

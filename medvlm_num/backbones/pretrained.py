@@ -18,9 +18,10 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoTokenizer,
 from transformers.utils import cached_file
 
 from dicom_tools import InputError
-from medvlm_num.backbones.base import CACHE_ARGUMENT, Backbone, Embedded, with_slices
+from medvlm_num.backbones.base import Backbone, Embedded, with_slices
 from medvlm_num.backbones.families import FAMILIES, processor_settings
 from medvlm_num.codecs.rows import NumberRows
+from medvlm_num.backbones.families import CACHE_ARGUMENT
 from medvlm_num.prompt import Prompt
 
 DTYPES = ("float32", "bfloat16", "auto")
@@ -94,7 +95,7 @@ class PretrainedBackbone(Backbone, NumberRows):
         self.stock.eval()  # The tower's features must not depend on dropout.
         self.decoder.train(mode)
         # On a CPU, the fused kernel's backward pass is the slower one.
-        self.decoder.config._attn_implementation = "eager" if mode and self.num_in.is_cpu else "sdpa"
+        self.decoder.set_attn_implementation("eager" if mode and self.num_in.is_cpu else "sdpa")
         return self
 
     def prompt_ids(self, text: str, prompt: Prompt) -> list[int]:
