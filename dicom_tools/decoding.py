@@ -123,24 +123,27 @@ def to_hu(stored: np.ndarray, slope: float, intercept: float) -> np.ndarray:
 
 
 class SliceArray:
-    """Slices gathered into one array [i, j, k], which stays int16 until a slice needs float32."""
+    """Slices gathered, from any threads, into one array [i, j, k]. It is int16 unless a slice needs float32."""
 
     def __init__(self, columns: int, rows: int, count: int) -> None:
         self._shape = count, rows, columns
-        self._planes: np.ndarray = np.empty(0, np.int8)  # Sized only once a slice has proved the header right.
-        self._filled: list[int] = []
+        # An array for each type of slice, made only once a slice has proved the header right, and where it is filled.
+        self._parts: dict[np.dtype, tuple[np.ndarray, list[int]]] = {}
 
     def put(self, k: int, plane: np.ndarray) -> None:
         """Set slice `k` from an array [row, column] in HU."""
-        if plane.dtype.itemsize > self._planes.dtype.itemsize:
-            wider = np.empty(self._shape, plane.dtype)
-            for filled in self._filled:
-                wider[filled] = self._planes[filled]
-            self._planes = wider
-        self._planes[k] = plane
-        self._filled.append(k)
+        part = self._parts.get(plane.dtype)
+        planes, filled = part or self._parts.setdefault(plane.dtype, (np.empty(self._shape, plane.dtype), []))
+        planes[k] = plane
+        filled.append(k)
 
     @property
     def hu(self) -> np.ndarray:
         """The array, in which each slice is contiguous."""
-        return self._planes.reshape(self._shape).T
+        if not self._parts:
+            return np.empty(self._shape, np.int16).T
+        *others, (widest, _) = sorted(self._parts.values(), key=lambda part: part[0].itemsize)
+        for planes, filled in others:
+            for k in filled:
+                widest[k] = planes[k]
+        return widest.T

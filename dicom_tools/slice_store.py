@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import islice
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dicom_tools.cores import usable_cores
-from dicom_tools.decoding import NATIVE_SYNTAXES, SliceArray, decode, to_hu
+from dicom_tools.decoding import SliceArray, decode, to_hu
 from dicom_tools.errors import InputError
 from dicom_tools.files import File
 from dicom_tools.header import open_data
@@ -48,17 +48,24 @@ def image_hu(image: Image, data: bytes) -> np.ndarray:
     return to_hu(stored, image.layout.slope, image.layout.intercept)
 
 
-def _decoded(images: Sequence[Image]) -> Iterator[tuple[Image, np.ndarray]]:
-    """Decode images in any order; compressed ones on several threads, since the codecs release the GIL."""
-    stored = stored_bytes(images)
-    compressed = sum(image.layout.encoding.syntax not in NATIVE_SYNTAXES for image in images)
-    threads = min(usable_cores(), _MAX_THREADS, compressed)
-    if threads < 2:
-        yield from ((image, image_hu(image, data)) for image, data in stored)
-        return
+def _fill(slices: SliceArray, places: Mapping[Image, Sequence[int]]) -> None:
+    """Decode images into their places, on several threads: reading, the codecs and copying all release the GIL."""
+
+    def put(pairs: Iterable[tuple[Image, bytes]]) -> None:
+        for image, data in pairs:
+            plane = image_hu(image, data)
+            for index in places[image]:
+                slices.put(index, plane)
+
+    images, threads = list(places), min(usable_cores(), _MAX_THREADS)
     with ThreadPoolExecutor(threads) as pool:
+        if len({image.file for image in images}) == len(images):
+            size = -(-len(images) // threads) or 1
+            list(pool.map(put, (stored_bytes(images[at : at + size]) for at in range(0, len(images), size))))
+            return
+        stored = stored_bytes(images)  # The frames of one file are read in one pass, as it may be deflated.
         while batch := list(islice(stored, 4 * threads)):
-            yield from pool.map(lambda pair: (pair[0], image_hu(*pair)), batch)
+            list(pool.map(put, ([pair] for pair in batch)))
 
 
 class DicomSlices:
@@ -97,14 +104,12 @@ class DicomSlices:
                 direct[self._images[int(self._places[k])]].append(index)
             else:
                 slices.put(index, self._plane(k))
-        for image, plane in _decoded(list(direct)):
-            for index in direct[image]:
-                slices.put(index, plane)
+        _fill(slices, direct)
         return slices.hu
 
 
 def _read_image(image: Image) -> np.ndarray:
-    ((_, plane),) = _decoded([image])
+    (plane,) = (image_hu(*pair) for pair in stored_bytes([image]))
     plane.flags.writeable = False
     return plane
 

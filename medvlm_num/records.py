@@ -10,10 +10,12 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+from pydantic import ConfigDict, NonNegativeInt, with_config
 
 from dicom_tools import InputError, Volume, read_volume
 from medvlm_num.files import replacing
 from medvlm_num.sites import SITES
+from medvlm_num.validation import validated
 
 FORMAT = 1
 FILE_NAME = "records.jsonl"
@@ -22,6 +24,7 @@ SPLITS = ("train", "calibration", "val", "test")
 DOUBTFUL = 255
 
 
+@with_config(ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True))
 @dataclass(frozen=True)
 class Record:
     """One labelled thing in one scan.
@@ -51,7 +54,7 @@ class Record:
     name: str = ""
     mask: str | None = None
     mask_value: int | None = None
-    slices: list[int] | None = None
+    slices: list[NonNegativeInt] | None = None
     point_lps: list[float] | None = None
     long_mm: float | None = None
     short_mm: float | None = None
@@ -118,7 +121,7 @@ def read_records(path: str | os.PathLike[str] | None, split: str | None = None) 
             stored = dict(json.loads(line))
             if (version := stored.pop("format", None)) != FORMAT:
                 raise InputError(f"its format is {version}, and this release reads format {FORMAT}")
-            record = Record(**stored)
+            record = validated(Record, stored, what="field")
         except (TypeError, ValueError) as error:
             raise InputError(f"{file}, line {number}, is not a record: {error}") from None
         if splits.setdefault(record.patient, record.split) != record.split:

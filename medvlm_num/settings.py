@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, PositiveInt, with_config
 
 from dicom_tools import InputError
+from medvlm_num.validation import validated
+
+# A whole number stays whole, since a training state knows its run by how the settings print.
+Number = Annotated[int | float, Field(allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+_NO_OTHERS = ConfigDict(extra="forbid")
 
 
+@with_config(_NO_OTHERS)
 @dataclass(frozen=True)
 class CodecSettings:
     """How numbers enter and leave the model.
@@ -24,20 +33,21 @@ class CodecSettings:
     """
 
     name: str = "vector"
-    low: float = -20.0
-    high: float = 200.0
-    step: float = 0.25
-    base: float = 5e5
-    p: float = 0.25
-    sigma: float = 0.4
-    gain: float | None = 1.0
-    weight: float = 1.0
+    low: Number = -20.0
+    high: Number = 200.0
+    step: Number = 0.25
+    base: Positive = 5e5
+    p: Number = 0.25
+    sigma: Number = 0.4
+    gain: Number | None = 1.0
+    weight: Number = 1.0
 
     def __post_init__(self) -> None:
         if not (self.low < self.high and self.step > 0 and self.sigma > 0):
             raise InputError(f"a codec needs low < high and a positive step and sigma, got {self}")
 
 
+@with_config(_NO_OTHERS)
 @dataclass(frozen=True)
 class ModixSettings:
     """How slice tokens advance the rotary position.
@@ -49,10 +59,10 @@ class ModixSettings:
     """
 
     entropy: str = "spectral"
-    alpha: float = 0.5
-    min_stride: float = 0.1
-    max_stride: float = 4.0
-    reference_mm: float | None = None
+    alpha: Number = 0.5
+    min_stride: Number = 0.1
+    max_stride: Number = 4.0
+    reference_mm: Number | None = None
 
     def __post_init__(self) -> None:
         if self.entropy not in ("spectral", "paper", "off"):
@@ -61,6 +71,7 @@ class ModixSettings:
             raise InputError(f"MODIX needs alpha in [0, 1] and 0 < min_stride <= max_stride, got {self}")
 
 
+@with_config(_NO_OTHERS)
 @dataclass(frozen=True)
 class ViewSettings:
     """How slices are shown to the model.
@@ -72,14 +83,15 @@ class ViewSettings:
         mirrors: How many mirror images of the measuring view are averaged, from 1 to 4.
     """
 
-    lesion_px: int = 48
-    structure_px: int = 96
-    first_field_mm: float = 56.0
-    min_field_mm: float = 22.0
-    max_slices: int = 9
-    mirrors: int = 2
+    lesion_px: PositiveInt = 48
+    structure_px: PositiveInt = 96
+    first_field_mm: Positive = 56.0
+    min_field_mm: Positive = 22.0
+    max_slices: PositiveInt = 9
+    mirrors: Annotated[int, Field(ge=1, le=4)] = 2
 
 
+@with_config(_NO_OTHERS)
 @dataclass(frozen=True)
 class Settings:
     """A model's description.
@@ -107,18 +119,9 @@ class Settings:
     answer_margins: dict[str, dict[str, float]] | None = field(default=None, repr=False)  # Not part of a run's plan.
 
     def updated(self, changes: Mapping[str, Any]) -> Settings:
-        """Return a copy with nested plain data merged in. A misspelt key is an error."""
-        return _merged(self, changes)
-
-
-def _merged(settings: Any, changes: Mapping[str, Any]) -> Any:
-    values = {item.name: getattr(settings, item.name) for item in fields(settings)}
-    for key, change in changes.items():
-        if key not in values:
-            raise InputError(f"unknown setting {key!r}: expected one of {', '.join(asdict(settings))}")
-        if is_dataclass(values[key]):
-            change = _merged(values[key], change)
-        elif key == "backbone":
-            change = {**values[key], **change}
-        values[key] = change
-    return type(settings)(**values)
+        """Return a copy with nested plain data merged in. A misspelt key, or a value of the wrong kind, is an error."""
+        values = asdict(self)
+        for key, change in changes.items():
+            is_merged = key in ("backbone", "codec", "modix", "views") and isinstance(change, Mapping)
+            values[key] = {**values[key], **change} if is_merged else change
+        return validated(Settings, values, what="setting")

@@ -9,6 +9,7 @@ from unittest import mock
 from medvlm_num.bundles import bundle_path
 
 BUNDLE = Path(bundle_path("ct_measurement"))
+WORKFLOW = "medvlm_num.bundles.workflow.Workflow"
 
 
 def monai_bundle(*words):

@@ -92,9 +92,7 @@ class Backbone(nn.Module, ABC):
         """Return an empty cache for `decode`."""
 
     @abstractmethod
-    def decode(
-        self, embeddings: Tensor, positions: Tensor, mask: Tensor, cache: Any, embedded: Embedded
-    ) -> Tensor:
+    def decode(self, embeddings: Tensor, positions: Tensor, mask: Tensor, cache: Any, embedded: Embedded) -> Tensor:
         """Return the last hidden states. `mask` covers the cached tokens and the new ones."""
 
     @abstractmethod

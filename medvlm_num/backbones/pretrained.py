@@ -19,9 +19,8 @@ from transformers.utils import cached_file
 
 from dicom_tools import InputError
 from medvlm_num.backbones.base import Backbone, Embedded, with_slices
-from medvlm_num.backbones.families import FAMILIES, processor_settings
+from medvlm_num.backbones.families import CACHE_ARGUMENT, FAMILIES, processor_settings
 from medvlm_num.codecs.rows import NumberRows
-from medvlm_num.backbones.families import CACHE_ARGUMENT
 from medvlm_num.prompt import Prompt
 
 DTYPES = ("float32", "bfloat16", "auto")

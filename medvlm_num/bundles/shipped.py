@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 from dicom_tools import InputError
@@ -26,19 +26,26 @@ def bundle_path(name: str) -> str:
     return str(HOME / name)
 
 
+def is_bundle(folder: str | os.PathLike[str]) -> bool:
+    """Tell whether a folder holds a saved model and configs."""
+    return Path(folder, "models/model.json").is_file() and Path(folder, "configs").is_dir()
+
+
 def running_bundle(otherwise: str) -> str:
     """Return the bundle whose config MONAI is running, so that a copied or moved one uses its own weights.
 
     Args:
-        otherwise: The folder, or the shipped bundle's name, for a config that lies in no bundle.
+        otherwise: The folder in which the config was written, or the shipped bundle's name.
     """
-    frame = inspect.currentframe()
-    while frame:  # A config is not told where it lies, but the workflow that evaluates it knows.
-        configs = getattr(frame.f_locals.get("self"), "__dict__", {}).get("config_root_path")
-        if configs and (folder := Path(configs).resolve().parent).joinpath("models/model.json").is_file():
-            return str(folder)
-        frame = None if configs else frame.f_back
-    return bundle_path(otherwise) if otherwise in shipped_bundles() else otherwise
+    # MONAI puts the bundle that it runs second on the path, and leaves it there: so it must be this config's.
+    folder, stated = Path(*sys.path[1:2]).resolve(), json.dumps(otherwise)
+    if is_bundle(folder) and any(f'"otherwise": {stated}' in c.read_text() for c in folder.glob("configs/*.json")):
+        return str(folder)
+    if otherwise in shipped_bundles():
+        return bundle_path(otherwise)
+    if not is_bundle(otherwise):
+        raise InputError("this bundle was moved: give workflow_name medvlm_num.bundles.workflow.Workflow")
+    return otherwise
 
 
 def check_output_dir(folder: str | os.PathLike[str]) -> None:

@@ -2,7 +2,7 @@
 
 import gc
 
-from medvlm_num.collector import collector_paused
+from pipelines.collector import collector_paused
 
 with collector_paused():
     import pipelines.batch.task

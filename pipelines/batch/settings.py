@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 import tomllib
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from dicom_tools import InputError
 from medvlm_num.text.tables import read_text
+from medvlm_num.validation import validated
 
 MAX_SETTINGS_MB = 1
 
@@ -42,16 +42,9 @@ class Settings(BaseModel):
 def read_settings(path: str | Path) -> Settings:
     """Read a settings file. An unknown key or a value of the wrong kind raises InputError."""
     try:
-        return Settings(**tomllib.loads(read_text(path, max_mb=MAX_SETTINGS_MB)))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = str(problem["loc"][0])
-        if problem["type"] != "extra_forbidden":
-            raise InputError(f"the setting {key}: {problem['msg'].lower()}") from None
-        close = difflib.get_close_matches(key.lower(), Settings.model_fields, n=1)
-        hint = f"did you mean {close[0]}?" if close else f"the settings are {', '.join(Settings.model_fields)}"
-        raise InputError(f"there is no setting named {key!r}: {hint}") from None
+        stated = tomllib.loads(read_text(path, max_mb=MAX_SETTINGS_MB))
     except RecursionError:
         raise InputError("the settings file is nested too deeply: it needs no more than one list") from None
     except ValueError as error:
         raise InputError(f"the settings file is not valid TOML: {error}") from None
+    return validated(Settings, stated, what="setting")

@@ -10,9 +10,11 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from pebble import ProcessExpired, ProcessPool
 
 from dicom_tools import InputError
 
@@ -32,7 +34,7 @@ class Lost:
 
 
 def _with_deadline(function: Callable[[_Task], _Result], task: _Task, timeout_s: float) -> _Result:
-    # faulthandler's watchdog needs no interpreter lock, so it ends even a decoder that hangs while holding it.
+    # Dask has no timeouts. This watchdog needs no interpreter lock, so it ends even a decoder that hangs holding it.
     with _ONE_AT_A_TIME, open(os.devnull, "w") as nowhere:  # noqa: PTH123
         faulthandler.dump_traceback_later(timeout_s, exit=True, file=nowhere)
         try:
@@ -59,7 +61,7 @@ class Workers(ABC):
         """Give up any tasks that still run."""
 
     @abstractmethod
-    def _submit(self, *call: Any) -> Future: ...
+    def _submit(self, function: Callable[[_Task], Any], task: _Task, timeout_s: float) -> Future: ...
 
     def run(
         self, function: Callable[[_Task], _Result], next_task: Callable[[], _Task | None], *, timeout_s: float
@@ -72,7 +74,7 @@ class Workers(ABC):
         running: dict[Future, tuple[_Task, int, float]] = {}
 
         def start(task: _Task, attempt: int) -> None:
-            running[self._submit(_with_deadline, function, task, timeout_s)] = task, attempt, time.monotonic()
+            running[self._submit(function, task, timeout_s)] = task, attempt, time.monotonic()
 
         def fill() -> bool:
             count = self.count()
@@ -112,16 +114,14 @@ def _start_worker() -> None:
 class LocalWorkers(Workers):
     """Processes on this machine. The modules in `preload` are imported once, and shared by forking."""
 
-    _deaths = (BrokenExecutor,)
+    _deaths = (ProcessExpired, TimeoutError, BrokenExecutor)
     _attempts = 2  # A worker may be killed for no fault of its task.
 
     def __init__(self, count: int, *, preload: Sequence[str] = ()) -> None:
         forks = "forkserver" in multiprocessing.get_all_start_methods()
         self._context = multiprocessing.get_context("forkserver" if forks else "spawn")
         self._context.set_forkserver_preload(list(preload))
-        # A pool for each process, since one death breaks a whole pool.
-        self._latest: dict[ProcessPoolExecutor, Future] = {}
-        self._count = count
+        self._count, self._pool = count, ProcessPool(count, initializer=_start_worker, context=self._context)
 
     def count(self) -> int:
         return self._count
@@ -133,24 +133,14 @@ class LocalWorkers(Workers):
             forkserver.ensure_running()
 
     def close(self) -> None:
-        while self._latest:
-            pool, future = self._latest.popitem()
-            if not future.done():
-                for process in list(pool._processes.values()):
-                    process.kill()
-            pool.shutdown()
+        self._pool.stop()
+        self._pool.join()
 
-    def _submit(self, *call: Any) -> Future:
-        for pool in [pool for pool, future in self._latest.items() if future.done()]:
-            try:
-                self._latest[pool] = pool.submit(*call)
-                return self._latest[pool]
-            except BrokenExecutor:
-                del self._latest[pool]
-                pool.shutdown()
-        pool = ProcessPoolExecutor(1, self._context, _start_worker)
-        self._latest[pool] = pool.submit(*call)
-        return self._latest[pool]
+    def _submit(self, function: Callable[[_Task], Any], task: _Task, timeout_s: float) -> Future:
+        if not self._pool.active:  # A worker that is killed while it sends its result takes the pool with it.
+            self.close()
+            self._pool = ProcessPool(self._count, initializer=_start_worker, context=self._context)
+        return self._pool.schedule(function, [task], timeout=timeout_s)
 
 
 class DaskWorkers(Workers):
@@ -179,5 +169,5 @@ class DaskWorkers(Workers):
     def close(self) -> None:
         self._client.close()
 
-    def _submit(self, *call: Any) -> Future:
-        return self._executor.submit(*call)
+    def _submit(self, function: Callable[[_Task], Any], task: _Task, timeout_s: float) -> Future:
+        return self._executor.submit(_with_deadline, function, task, timeout_s)

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from medvlm_num.collector import collector_paused
 from pipelines.cli.output import print_json
 from pipelines.cli.scoring import add_actions, chosen_questions, run_folder
+from pipelines.collector import collector_paused
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -69,8 +69,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(words)
 
     from dicom_tools import InputError
-    from medvlm_num.collector import skip_last_collection
     from medvlm_num.files import check_folder, in_words
+    from pipelines.collector import skip_last_collection
 
     skip_last_collection()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label may hold letters that the terminal's encoding lacks.

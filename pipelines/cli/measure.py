@@ -10,10 +10,10 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from medvlm_num.collector import collector_paused
 from pipelines.cli.describing import describe
 from pipelines.cli.fields import add_lesion_options, add_study_options, given
 from pipelines.cli.output import print_json
+from pipelines.collector import collector_paused
 
 if TYPE_CHECKING:
     from medvlm_num.study import Request

@@ -13,10 +13,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from dicom_tools import Finding, Measurement, Outline, Volume
+from dicom_tools.windows import WINDOWS
 from medvlm_num.views import shows_lung
 from pipelines.results import Picture
 
-WINDOWS = {"Lung": (-600, 1500), "Soft tissue": (40, 400), "Bone": (450, 1800)}  # Level and width in HU.
+SHEET_WINDOWS = list(WINDOWS)[:3]  # The offline page has each slice in these.
 CALIPER_COLOURS = ((255, 213, 74), (79, 216, 255))
 OUTLINE_COLOUR = (120, 240, 140)
 PANEL_PX = 512
@@ -118,7 +119,7 @@ def draw_finding(
     ks.sort(reverse=bool(volume.normal_lps[2] > 0))  # From the head down.
 
     tiles = np.hstack([plane.sample(volume.slice(k), centre, field_mm, tile_px) for k in ks])
-    stack = Image.fromarray(np.vstack([grey(tiles, n) for n in range(len(WINDOWS))]))
+    stack = Image.fromarray(np.vstack([grey(tiles, n) for n in range(len(SHEET_WINDOWS))]))
     canvas = _panels(plane, hu, window, centre, field_mm, ends, contours, marked=finding.point_lps is not None)
     _caption(canvas, finding, lengths, volume.sources[key].number, window, field_mm, verified=verified)
     picture = Picture(
@@ -142,19 +143,19 @@ def _slices_round(volume: Volume, finding: Finding, key: int, size_mm: float, ti
     if box := finding.box:
         low, high = sorted(volume.to_voxel([box.min_lps, box.max_lps])[:, 2])
         first, last = min(first, round(low - MARGIN_MM / step_mm)), max(last, round(high + MARGIN_MM / step_mm))
-    most = min(SHEET_PX // tile_px, SHEET_PIXELS // (len(WINDOWS) * tile_px**2))
+    most = min(SHEET_PX // tile_px, SHEET_PIXELS // (len(SHEET_WINDOWS) * tile_px**2))
     return sorted(range(max(first, 0), min(last + 1, volume.shape[2])), key=lambda k: abs(k - key))[:most]
 
 
 def _choose_window(hu: np.ndarray) -> int:
-    """Return the place in WINDOWS of the window for a patch that just holds the lesion."""
+    """Return the place in SHEET_WINDOWS of the window for a patch that just holds the lesion."""
     if shows_lung(hu):
         return 0
     return 2 if (hu > 300).mean() > 0.25 else 1
 
 
 def grey(hu: np.ndarray, window: int) -> np.ndarray:
-    level, width = list(WINDOWS.values())[window]
+    level, width = WINDOWS[SHEET_WINDOWS[window]]
     return cv2.addWeighted(hu, 255 / width, hu, 0, 255 * (0.5 - level / width), dtype=cv2.CV_8U)
 
 
@@ -230,7 +231,7 @@ def _caption(
     place = [name[:24] if name.isascii() and name.isprintable() else ""]  # The font has no other letters.
     place += [f"series {series}" if series else "", f"image {image}" if image is not None else ""]
     top, bottom = PANEL_PX + 14, PANEL_PX + 35
-    write(10, top, ", ".join(filter(None, [*place, f"{list(WINDOWS)[window].lower()} window"])), (235, 238, 242))
+    write(10, top, ", ".join(filter(None, [*place, f"{SHEET_WINDOWS[window]} window"])), (235, 238, 242))
     write(10, bottom, f"{'Signed' if verified else 'Unverified'}. Research use only. Brackets give 90% intervals.")
     for n, m in enumerate(lengths):
         text = f"{m.name} {m.value:.1f} mm" + f" ({m.low:.1f} to {m.high:.1f})" * (m.low < m.high)

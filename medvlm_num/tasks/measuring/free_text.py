@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-import numpy as np
-
 from dicom_tools import Answer, Volume
+from dicom_tools.windows import WINDOWS
 from medvlm_num.generation import generate
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import NUM, Prompt
@@ -17,21 +16,21 @@ from medvlm_num.tasks.measuring.looks import whole_view
 
 SLICES = 4
 MAX_TOKENS = 128
-# Level and width in HU, and the words that call for each when the question names no window.
-WINDOWS = {
-    "soft tissue": (40, 400, "mediastin"),
-    "lung": (-600, 1500, "lung|pulmonary|pneumo|emphysema|bronch|airway|ground glass"),
-    "bone": (400, 1800, "bone|bony|fracture|vertebra|spine|ribs?\\b|skull|osseous"),
-    "brain": (40, 80, "brain|cerebr|intracranial"),
-    "liver": (60, 160, "liver|hepatic"),
+# The words that call for each window, when the question names none.
+_CALLED_FOR = {
+    "soft tissue": "mediastin",
+    "lung": "lung|pulmonary|pneumo|emphysema|bronch|airway|ground glass",
+    "bone": "bone|bony|fracture|vertebra|spine|ribs?\\b|skull|osseous",
+    "brain": "brain|cerebr|intracranial",
+    "liver": "liver|hepatic",
 }
 
 
 def window_for(question: str) -> str:
     """Return the window that a question names, or else the first that its words call for."""
     text = normalised(question)
-    named = [name for name in WINDOWS if f"{name} window" in text]
-    implied = [name for name, (_, _, words) in WINDOWS.items() if re.search(rf"\b(?:{words})", text)]
+    named = [name for name in _CALLED_FOR if f"{name} window" in text]
+    implied = [name for name, words in _CALLED_FOR.items() if re.search(rf"\b(?:{words})", text)]
     return [*named, *implied, "soft tissue"][0]
 
 
@@ -39,8 +38,7 @@ def free_text_prompt(volume: Volume, question: str, model: NumberVLM) -> tuple[P
     """Show the image that a question names, or else evenly spaced ones, in grey. Return their k too."""
     views = replace(model.settings.views, structure_px=model.backbone.image_px, max_slices=SLICES)  # type: ignore[arg-type]
     view = whole_view(volume, named_slice(volume, question), views)
-    level, width, _ = WINDOWS[window_for(question)]
-    images = np.clip((view.sample() - level) * 2 / width, -1, 1)[:, None].repeat(4, 1)
+    images = WINDOWS[window_for(question)].scaled(view.sample())[:, None].repeat(4, 1)
     return Prompt(images, question.strip().replace(NUM, "NUM"), (), view.field_mm / view.size, view.step_mm), view.ks
 
 

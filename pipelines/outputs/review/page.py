@@ -12,6 +12,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 from markupsafe import Markup
 
+from dicom_tools.windows import WINDOWS
+
 _WEB = Path(__file__).parent / "web"
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "([^"]+)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async )?(?:function|class|const) ([\w$]+))", re.MULTILINE)
@@ -31,7 +33,8 @@ def _render(web: Path, name: str, **values: Any) -> Iterator[str]:
     script = join_modules(web / f"{name}.js")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     template = Environment(loader=FileSystemLoader([web, _WEB]), autoescape=True).get_template(f"{name}.html")
-    return template.generate(script=Markup(script), script_hash=script_hash, **values)
+    windows = [{"name": title.capitalize(), "level": w.level_hu, "width": w.width_hu} for title, w in WINDOWS.items()]
+    return template.generate(script=Markup(script), script_hash=script_hash, windows=windows, **values)
 
 
 def join_modules(entry: Path) -> str:

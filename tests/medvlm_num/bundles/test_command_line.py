@@ -6,7 +6,7 @@ import torch
 
 from medvlm_num.bundles import bundle_path
 from medvlm_num.checkpoint import load_model
-from tests.bundle_runs import monai_bundle
+from tests.bundle_runs import WORKFLOW, monai_bundle
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
 GROUNDING = Path(bundle_path("medseq_grounding"))
@@ -22,15 +22,7 @@ def test_the_grounding_bundle_loads_without_data(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("bundle", ["ct_measurement", "medseq_grounding"])
-@pytest.mark.parametrize(
-    ("words", "said"),
-    [
-        (["inference"], "no run ID 'inference'"),
-        (["--run_id=evaluating"], "no run ID 'evaluating'"),
-        (["--network_def#pretrained", "false"], "no --network_def#pretrained"),
-    ],
-)
-def test_the_habits_of_other_bundles_get_one_line(bundle, words, said, capsys, tmp_path):
+def test_our_workflow_refuses_an_unknown_option(bundle, capsys):
     config = Path(bundle_path(bundle), "configs/inference.json")
-    assert monai_bundle("run", *words, "--config_file", config, "--output_dir", tmp_path) == 2
-    assert said in capsys.readouterr().err.splitlines()[-1]
+    assert monai_bundle("run", "--config_file", config, "--workflow_name", WORKFLOW, "--ouput-dir", "x") == 2
+    assert capsys.readouterr().err == "medvlm: this config has no --ouput_dir: did you mean output_dir?\n"

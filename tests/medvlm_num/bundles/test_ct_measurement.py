@@ -16,12 +16,12 @@ import torch
 from dicom_tools import read_volume
 from dicom_tools.ct_writer import write_ct_series
 from medvlm_num import Measurer
-from medvlm_num.bundles import copy_bundle
+from medvlm_num.bundles import copy_bundle, running_bundle
 from medvlm_num.checkpoint import load_model, save_model
 from medvlm_num.records import Record, write_records
 from pipelines.cli import main
 from pipelines.phantoms import Lesion, make_phantom
-from tests.bundle_runs import BUNDLE, run_config
+from tests.bundle_runs import BUNDLE, WORKFLOW, run_config
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
 POINT = [-80, 10, 20]
@@ -107,13 +107,12 @@ def test_preprocessing_leaves_the_answer_in_patient_space(scans, measurer, tmp_p
         ("inference", "--image scan.nii --include 1,2,3", "include and exclude correct a point"),
         ("inference", "--image scan.nii --lps 1,2", "lps needs three numbers"),
         ("inference", "--image scan.nii --lps -900,0,0", "outside the scan"),
-        ("inference", "--image scan.nii --lps 0,0,20 --ouput-dir x", "did you mean --output_dir"),
         ("inference", "--datalist typo.csv", "name it question"),
         ("inference", f"--output_dir {BUNDLE}/out", "read-only"),
         ("evaluate", "--dataset_dir . --split test", "--split train or val"),
         ("inference", "--image 2024_03 --lps 0,0,20", "start it with ./"),
         ("train", "--dataset_dir . --output_dir typo.csv/run", "typo.csv is a file"),
-        ("train", "--epochs=3", "did you mean --max_epochs"),
+        ("train", f"--epochs=3 --workflow_name {WORKFLOW}", "did you mean max_epochs"),
         ("train", "", "give --dataset_dir"),
     ],
 )
@@ -162,6 +161,8 @@ def test_a_copied_bundle_runs_its_own_weights_not_the_originals(scans, tmp_path)
     options = {"image": str(scans / "scan.nii"), "lps": POINT, "output_dir": str(tmp_path)}
     monai.bundle.run(config_file=str(tmp_path / "my copy/configs/inference.json"), **options)
     assert json.loads((tmp_path / "results.json").read_text())["model"] == "my copy"
+    assert monai.bundle.load("my copy", bundle_dir=tmp_path, workflow_name=WORKFLOW).settings.measures_points
+    assert running_bundle("ct_measurement") == str(BUNDLE)  # The copy is still on the path, but is not this config's.
 
 
 def test_the_inference_config_that_release_0_1_saved_into_bundles_still_runs(scans, tmp_path):

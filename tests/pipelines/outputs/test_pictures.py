@@ -8,7 +8,7 @@ from nibabel import orientations
 from PIL import Image
 
 from dicom_tools import Finding, Reported, Volume
-from pipelines.outputs.pictures import PANEL_PX, WINDOWS, draw_finding
+from pipelines.outputs.pictures import PANEL_PX, SHEET_WINDOWS, draw_finding
 from pipelines.phantoms import Lesion, make_phantom
 from tests.pipelines.stand_in import BALL_LPS, StandIn, ball_volume
 
@@ -27,7 +27,7 @@ def test_however_a_scan_is_stored_left_is_on_the_right_and_calipers_meet_the_edg
     whole = np.array(Image.open(io.BytesIO(files[picture.file])).convert("L"))[:PANEL_PX, :PANEL_PX]
     assert whole[30, -40] > 240 and max(whole[30, 40], whole[-30, -40]) < 120
     sheet = np.array(Image.open(io.BytesIO(files[picture.stack])))
-    side = len(sheet) // len(WINDOWS)
+    side = len(sheet) // len(SHEET_WINDOWS)
     edge = side // 5
     bright = np.argwhere(sheet[edge : side - edge, picture.key * side :][:, edge : side - edge] > 160)
     size_mm = (np.ptp(bright, axis=0) + 1) * picture.field_mm / side
@@ -48,7 +48,7 @@ def test_however_a_scan_is_stored_left_is_on_the_right_and_calipers_meet_the_edg
 def test_the_window_suits_the_place(point, window):
     volume = make_phantom([Lesion((-84, 28, 20), 14, 12)], z_range_mm=(point[2], point[2]))
     picture, _ = draw_finding(volume, Finding("declined", point_lps=point), (), stem="p")
-    assert list(WINDOWS)[picture.window] == window
+    assert SHEET_WINDOWS[picture.window] == window.lower()
 
 
 def test_a_finding_without_a_place_has_no_picture():
@@ -60,7 +60,7 @@ def test_the_sheet_holds_every_slice_through_a_lesion_at_the_scans_resolution():
     finding = StandIn().measure(volume, lps=BALL_LPS)
     picture, files = draw_finding(volume, finding, finding.measurements, stem="p")
     assert set(np.diff(picture.images)) == {-1} and len(picture.images) > 40 and picture.step_mm == 1
-    assert picture.field_mm / (Image.open(io.BytesIO(files[picture.stack])).height / len(WINDOWS)) <= 0.3
+    assert picture.field_mm / (Image.open(io.BytesIO(files[picture.stack])).height / len(SHEET_WINDOWS)) <= 0.3
 
 
 @pytest.mark.parametrize(("key", "images"), [(20, range(27, 14, -1)), (None, range(61, 0, -3))])

@@ -5,10 +5,7 @@
 import { clamp, make } from "./dom.js";
 import { frame } from "./marks.js";
 
-export const WINDOWS = [
-  { name: "Lung", level: -600, width: 1500 }, { name: "Soft tissue", level: 40, width: 400 }, { name: "Bone", level: 450, width: 1800 },
-  { name: "Liver", level: 80, width: 170 }, { name: "Brain", level: 40, width: 80 },
-];
+export const WINDOWS = JSON.parse(document.getElementById("presets").textContent);
 const SMALLEST_FIELD_MM = 10, LARGEST_FIELD_MM = 3000;
 
 export class Viewport {

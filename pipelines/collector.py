@@ -1,4 +1,4 @@
-"""Spare Python's garbage collector passes that can free nothing."""
+"""Spare the `medvlm` command the collections that can free nothing. Only its own processes are steered so."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Hold collections off while many lasting objects are made. They take a third of importing torch and transformers.
+    """Hold collections off while many lasting objects are made. They take a third of importing torch.
 
     It also decorates functions.
     """
