@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 import zipfile
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from pydicom.valuerep import PersonName
 
 from dicom_tools.errors import InputError
 from dicom_tools.files import AnyFile, File, as_file, expansion_limit
+from dicom_tools.header_forms import HeaderForm, Span
 
 MAX_HEADER_BYTES = 64 << 20
 MAX_DOCUMENT_BYTES = 1 << 30
@@ -42,6 +44,14 @@ _WANTED = """
 KEYWORDS = {tag_for_keyword(keyword) or 0: keyword for keyword in _WANTED.split()}
 _TAGS: list[Any] = list(KEYWORDS)
 _AFTER_META, _AFTER_IDENTITY, _PIXEL_GROUP, _PIXEL_DATA = 0x00030000, 0x00200053, 0x7FE00008, 0x7FE00010
+_STEERING = (
+    *("TransferSyntaxUID", "MediaStorageSOPClassUID", "SOPClassUID", "Modality", "StudyInstanceUID"),
+    "SpecificCharacterSet",
+)
+# The latest forms, by `identity_only`, each with its header's start, encoding and pixels. A series seldom has more.
+_FORMS: dict[bool, deque[tuple[HeaderForm, int, bool, tuple[int, int] | None]]] = {
+    only: deque(maxlen=12) for only in (False, True)
+}
 
 _STORAGE = "1.2.840.10008.5.1.4.1.1."
 CT_CLASSES = (_STORAGE + "2", _STORAGE + "2.1", _STORAGE + "2.2")
@@ -151,15 +161,19 @@ def read_header(file: File, *, identity_only: bool = False) -> Header:
             header.is_dicom = False
             header.damage = "" if head[:132].strip(b"\0") else "is empty or blank"
             return header
-        stream = io.BytesIO(head)
+        for form, start, implicit, pixels in tuple(_FORMS[identity_only]):
+            if raw := form.read(head):
+                return Header(file, raw, start=start, implicit=implicit, pixels=pixels)
+        stream, spans = io.BytesIO(head), list[Span]()
         try:
             stream.seek(132 if head[128:132] == b"DICM" else 0)
-            if _collect(header, stream, _AFTER_META):
+            if _collect(header, stream, _AFTER_META, spans):
                 header.start = stream.tell()
                 if header.syntax == DeflatedExplicitVRLittleEndian:
                     with open_data(file, header.syntax, header.start) as inflated:
                         stream = io.BytesIO(head := inflated.read(size))
-                if _collect_data_set(header, stream, identity_only):
+                if _collect_data_set(header, stream, identity_only, spans):
+                    _learn_form(header, head, spans, identity_only)
                     return header
         except Exception:  # pydicom raises many kinds on malformed bytes; the head may also just be too short.
             pass
@@ -172,35 +186,44 @@ def read_header(file: File, *, identity_only: bool = False) -> Header:
         size *= 16
 
 
-def _collect_data_set(header: Header, stream: io.BytesIO, identity_only: bool) -> bool:
+def _learn_form(header: Header, head: bytes, spans: list[Span], identity_only: bool) -> None:
+    is_plain = header.kind == "CT" and header.syntax != DeflatedExplicitVRLittleEndian
+    if is_plain and spans[-1][1] <= _FIRST_READ_BYTES:
+        form = HeaderForm.of(head, spans, KEYWORDS, _STEERING)
+        if form.read(head) == header.raw:  # Not so with functional groups, which pydicom parses.
+            _FORMS[identity_only].appendleft((form, header.start, header.implicit, header.pixels))
+
+
+def _collect_data_set(header: Header, stream: io.BytesIO, identity_only: bool, spans: list[Span]) -> bool:
     if header.code("MediaStorageSOPClassUID") == DICOMDIR:
         return True
     if len(head := stream.getvalue()) > 8 * _MAX_ITEMS and head.count(b"\xfe\xff\x00\xe0") > _MAX_ITEMS:
         return False
-    if not _collect(header, stream, _AFTER_IDENTITY):
+    if not _collect(header, stream, _AFTER_IDENTITY, spans):
         return False
     # Without a study UID, only reading on can tell an anonymised file from a damaged one.
     if header.code("StudyInstanceUID") and (identity_only or header.kind != "CT"):
         return True
     if header.kind in ("SR", "SEG", "RTSTRUCT") or (header.kind != "CT" and header.code("Modality")):
         return True
-    found = _collect(header, stream, _PIXEL_GROUP)
+    found = _collect(header, stream, _PIXEL_GROUP, spans)
     if found and found[0] < _PIXEL_DATA:
-        found = _collect(header, stream, _PIXEL_DATA)
+        found = _collect(header, stream, _PIXEL_DATA, spans)
     if found and found[0] == _PIXEL_DATA:
         header.pixels = found[1:]
         return True
     return found is not None and header.kind == "CT" and header.sop_class not in ("", *CT_CLASSES)
 
 
-def _collect(header: Header, stream: Any, end_tag: int) -> tuple[int, int, int] | None:
-    """Gather the wanted elements before `end_tag`; return the next one's tag, value offset and length."""
+def _collect(header: Header, stream: Any, end_tag: int, spans: list[Span]) -> Span | None:
+    """Gather the wanted elements before `end_tag`, and return the next one. `spans` gains all that are met."""
     found, reached, position = None, end_tag.__le__, stream.tell()
 
     def stop(tag: int, vr: str | None, length: int) -> bool:
         nonlocal found
+        spans.append((int(tag), stream.tell(), length))
         if reached(tag):
-            found = int(tag), stream.tell(), length
+            found = spans[-1]
             return True
         if not tag and not length:
             raise ValueError("a run of zeros")  # Left by an interrupted copy; stepping through it is slow.

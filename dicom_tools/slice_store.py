@@ -69,7 +69,7 @@ def _fill(slices: SliceArray, places: Mapping[Image, Sequence[int]]) -> None:
 
 
 class DicomSlices:
-    """The `SliceStore` of a DICOM volume. Single slices are kept in a cache of 64 MiB.
+    """The `SliceStore` of a DICOM volume. Single slices are kept in a cache: 64 MiB of int16.
 
     Args:
         images: The stored images, in order of position.
@@ -80,7 +80,7 @@ class DicomSlices:
         self._images, self._places = images, places
         encoding = images[0].layout.encoding
         self.shape = (encoding.columns, encoding.rows, len(places))
-        self._cached = lru_cache(max(4, CACHE_BYTES // (4 * encoding.rows * encoding.columns)))(_read_image)
+        self._cached = lru_cache(max(4, CACHE_BYTES // (2 * encoding.rows * encoding.columns)))(_read_image)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DicomSlices, (self._images, self._places)

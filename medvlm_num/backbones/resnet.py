@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import torch
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -55,6 +53,9 @@ class ResNet(nn.Module):
     @torch.no_grad()
     def start_pretrained(self) -> None:
         """Take the ImageNet weights, from the model hub or its cache."""
+        from huggingface_hub import hf_hub_download
+        from safetensors.torch import load_file
+
         saved = load_file(hf_hub_download(SOURCE, "model.safetensors"))
         for name, conv in self.named_modules():
             if not isinstance(conv, nn.Conv2d):

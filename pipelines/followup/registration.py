@@ -47,7 +47,7 @@ class Registration:
 
     def __init__(self, prior: Volume, later: Volume) -> None:
         self._prior, self._later = prior, later
-        (fixed, fixed_corner), (moving, moving_corner) = _whole(prior), _whole(later)
+        (_, fixed, fixed_corner), (binned, moving, moving_corner) = _whole(prior), _whole(later)
         # Table positions and coverage differ freely, so every shift is tried before any is refined.
         padding = [(n - 1, 0) for n in fixed.shape]
         weight = np.isfinite(fixed).astype(np.float32)
@@ -61,7 +61,7 @@ class Registration:
             transforms.append(_refined(transforms[0], _image(fixed, fixed_corner), _image(moving, moving_corner)))
 
         def likeness(transform: sitk.Transform) -> float:
-            aligned = resample(later, fixed_corner, fixed.shape, _BODY_STEP_MM, transform)
+            aligned = _on_grid(binned, fixed_corner, fixed.shape, _BODY_STEP_MM, transform)
             return float(_correlate(fixed, weight, _body_detail(aligned), least / 2)[0].max())
 
         # Where the scans overlap little, the optimiser can slide along the body.
@@ -99,30 +99,23 @@ class Registration:
 def cube(
     volume: Volume, centre_lps: np.ndarray, radius: int, step_mm: float, transform: sitk.Transform | None = None
 ) -> np.ndarray:
-    """Resample `radius` voxels on each side of a point."""
-    return resample(volume, centre_lps - radius * step_mm, (2 * radius + 1,) * 3, step_mm, transform)
-
-
-def resample(
-    volume: Volume,
-    corner_lps: np.ndarray,
-    shape: tuple[int, ...],
-    step_mm: float,
-    transform: sitk.Transform | None = None,
-) -> np.ndarray:
-    """Resample onto a grid [x, y, z] in LPS, with NaN beyond the scan. Only the slices needed are decoded.
+    """Resample `radius` voxels on each side of a point, as [x, y, z] in LPS, with NaN beyond the scan.
 
     Args:
-        transform: Maps the grid's points to the volume's.
+        transform: Maps the cube's points to the volume's.
     """
-    transform = transform or sitk.Transform()
-    corners = [transform.TransformPoint((corner_lps + step_mm * np.multiply(shape, ends)).tolist()) for ends in _ENDS]
-    voxels = volume.to_voxel(corners)
+    transform, side, corner = transform or sitk.Transform(), 2 * radius + 1, centre_lps - radius * step_mm
+    corners = [transform.TransformPoint((corner + step_mm * side * np.array(ends)).tolist()) for ends in _ENDS]
+    return _on_grid(_binned(volume, volume.to_voxel(corners), step_mm), corner, (side,) * 3, step_mm, transform)
+
+
+def _binned(volume: Volume, voxels: np.ndarray, step_mm: float) -> sitk.Image | None:
+    """Return the box round some voxels at about `step_mm`, or None if it misses the scan. No other slice is decoded."""
     bins = np.maximum((step_mm / volume.spacing_mm / (1, 1, 1.5)).astype(int), 1)
     low = np.maximum(np.floor(voxels.min(0)).astype(int) - bins, 0)
     count = (np.minimum(np.ceil(voxels.max(0)).astype(int) + bins + 1, volume.shape) - low) // bins
     if count.min() < 1:
-        return np.full(shape, np.nan, np.float32)
+        return None
     high = low + count * bins
     planes = (volume.slice(k)[low[0] : high[0], low[1] : high[1]].T for k in range(low[2], high[2], bins[2]))
     block = [cv2.resize(np.fmax(p, -1000, dtype=np.float32), count[:2], interpolation=cv2.INTER_AREA) for p in planes]
@@ -132,16 +125,26 @@ def resample(
     image.SetOrigin(volume.to_lps(low + (bins - 1) * (0.5, 0.5, 0)).tolist())
     image.SetSpacing(spacing.tolist())
     image.SetDirection((axes / spacing).ravel().tolist())
+    return image
+
+
+def _on_grid(
+    image: sitk.Image | None, corner_lps: np.ndarray, shape: tuple[int, ...], step_mm: float, transform: sitk.Transform
+) -> np.ndarray:
+    if image is None:
+        return np.full(shape, np.nan, np.float32)
     size, origin = [int(n) for n in shape], corner_lps.tolist()
     out = sitk.Resample(image, size, transform, sitk.sitkLinear, origin, [step_mm] * 3, np.eye(3).ravel(), np.nan)
     return sitk.GetArrayFromImage(out).T
 
 
-def _whole(volume: Volume) -> tuple[np.ndarray, np.ndarray]:
-    corners = volume.to_lps(np.array(_ENDS) * (np.array(volume.shape) - 1))
+def _whole(volume: Volume) -> tuple[sitk.Image | None, np.ndarray, np.ndarray]:
+    """Return a scan at low resolution, its detail on a grid in LPS, and that grid's corner."""
+    voxels = np.array(_ENDS) * (np.array(volume.shape) - 1)
+    corners, binned = volume.to_lps(voxels), _binned(volume, voxels, _BODY_STEP_MM)
     shape = tuple((np.ptp(corners, axis=0) // _BODY_STEP_MM).astype(int) + 1)
     corner = corners.mean(0) - _BODY_STEP_MM * (np.array(shape) - 1) / 2
-    return _body_detail(resample(volume, corner, shape, _BODY_STEP_MM)), corner
+    return binned, _body_detail(_on_grid(binned, corner, shape, _BODY_STEP_MM, sitk.Transform())), corner
 
 
 def _body_detail(image: np.ndarray) -> np.ndarray:
