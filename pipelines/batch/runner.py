@@ -92,7 +92,6 @@ def run_batch(
         with closing(
             DaskWorkers(scheduler) if scheduler else LocalWorkers(workers or 1, preload=model.modules)
         ) as pool:
-            pool.warm_up()
             plan = make_plan(root, lines)
             lines_before = [] if worklist else [row for row in folder.store.unmatched() if row.status == "failed"]
             folder.store.set_unmatched([*lines_before, *plan.unmatched])

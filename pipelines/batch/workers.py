@@ -53,9 +53,6 @@ class Workers(ABC):
     def count(self) -> int:
         """Return how many tasks can run at once."""
 
-    def warm_up(self) -> None:  # noqa: B027
-        """Start on what takes time, without waiting for it."""
-
     @abstractmethod
     def close(self) -> None:
         """Give up any tasks that still run."""
@@ -111,6 +108,19 @@ def _start_worker() -> None:
     threading.Thread(target=leave_with_parent, daemon=True).start()
 
 
+def _start_server(preload: Sequence[str]) -> None:
+    """Start the process that forks the workers, without waiting for its imports."""
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload(list(preload))
+    # It would look in the working folder first, where a user's project may have packages of our names.
+    before, os.environ["PYTHONSAFEPATH"] = os.environ.get("PYTHONSAFEPATH", ""), "1"
+    try:
+        forkserver.ensure_running()
+    finally:
+        os.environ["PYTHONSAFEPATH"] = before
+
+
 class LocalWorkers(Workers):
     """Processes on this machine. The modules in `preload` are imported once, and shared by forking."""
 
@@ -120,17 +130,12 @@ class LocalWorkers(Workers):
     def __init__(self, count: int, *, preload: Sequence[str] = ()) -> None:
         forks = "forkserver" in multiprocessing.get_all_start_methods()
         self._context = multiprocessing.get_context("forkserver" if forks else "spawn")
-        self._context.set_forkserver_preload(list(preload))
+        if forks:
+            _start_server(preload)
         self._count, self._pool = count, ProcessPool(count, initializer=_start_worker, context=self._context)
 
     def count(self) -> int:
         return self._count
-
-    def warm_up(self) -> None:
-        if self._context.get_start_method() == "forkserver":
-            from multiprocessing import forkserver
-
-            forkserver.ensure_running()
 
     def close(self) -> None:
         self._pool.stop()
