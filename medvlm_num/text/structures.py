@@ -96,8 +96,6 @@ def name_structures(sentence: Sequence[Stated], layout: Layout, heading: Heading
         if not (mention.site in _SITES or organ or heading.names) or mention.kind in ("distance", "difference", "sum"):
             organ = ""
             continue
-        if mention is not sentence[0][0] and not organ and lead.text.strip() == ",":
-            continue  # It goes on about the lesion before it.
         opening, context = lead.opening, organ
         if mention is sentence[0][0] and heading.names and not _ORGAN.search(opening):
             start = mention.span[0]
@@ -107,7 +105,7 @@ def name_structures(sentence: Sequence[Stated], layout: Layout, heading: Heading
         organ, words = _subject(opening, trail.tail.words, context)
         if organ and mention.site in _SITES and len(_ORGAN.findall(opening)) > 1 and mention.site in _ORGANS:
             organ = mention.site  # "The liver and spleen measure 18 and 14 cm"
-        elif organ == context and mention.site in _ORGANS and lead.text in ("and", ",", ", and"):
+        elif organ and organ == context and mention.site in _ORGANS and lead.text in ("and", ",", ", and"):
             organ = mention.site
         carried = last if last and organ == context and not _ORGAN.search(words) else None
         if organ and (quantity := _quantity(mention, organ, words, carried)):
@@ -127,12 +125,12 @@ def _subject(opening: str, tail: str, context: str) -> tuple[str, str]:
     own = _OWN_TAIL.match(tail)
     tail = own[0].strip() if own else ""
     following = _ORGAN.search(tail)
-    if following and not _TAIL_OPENS.match(
-        re.sub("^(?:right|left) ", "", tail)
-    ):  # "a 4.5 cm ascending aortic aneurysm"
+    # "a 4.5 cm ascending aortic aneurysm"
+    if following and not _TAIL_OPENS.match(re.sub("^(?:right|left) ", "", tail)):
         organ = _name(following)
         phrase = re.split(r"\(|\b(?:is|on|at|extend\w+|below|above)\b", tail)[0]
-        return (organ, phrase) if _harmless(phrase, organ) else ("", "")
+        of_lesion = opening == "," and not context and organ not in _TUBES  # "cyst 12 mm, 10 HU left kidney"
+        return (organ, phrase) if _harmless(phrase, organ) and not of_lesion else ("", "")
     named = list(_ORGAN.finditer(opening))
     organ = _name(named[-1]) if named else context
     first = _first_of_list(opening, named)

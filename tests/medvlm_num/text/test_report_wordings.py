@@ -247,6 +247,7 @@ NOT_ORGANS = [
     *("A para-aortic node of 15 mm.", "The right lobe of the liver measures 18 cm.", "Right lung: 60 mm (2:11)."),
     *("Nodule:\nSize: 60 mm\nLocation: liver", "The tube ends in the trachea 4 cm above the carina."),
     *("A 9 cm left renal mass of 40 HU.", "The superior vena cava is 20 mm.", "Aortic wall thickness 4 mm."),
+    *("Hypodense lesion, 2 cm, 40 HU in the liver.", "Liver cyst of 2 cm and 10 HU.", "Cyst 12 mm, 10 HU left kidney."),
 ]
 
 
