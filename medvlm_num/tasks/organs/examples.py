@@ -22,6 +22,7 @@ from medvlm_num.tasks.organs.looks import AIR_HU, CLOSE_SHAPE, WHOLE_SHAPE, Upri
 CLOSE_SHARE, SINGLE_SHARE, END_SHARE, THICK_SHARE, NOISE_SHARE = 0.3, 0.12, 0.05, 0.1, 0.01
 LARGE_SHAPE = (128, 160)  # Of every eighth run of examples, since large patients need such looks.
 _RUN = 48
+_GALLBLADDER_GAIN = 3.0  # It varies most in shape and place, and most of its slices label nothing else.
 _SWELLING = (s.SPLEEN, s.LIVER, *s.KIDNEYS, s.GALLBLADDER, s.STOMACH, s.HEART, s.PULMONARY, s.CAVA)
 
 
@@ -118,6 +119,7 @@ class AnatomyExamples(Dataset):
         weights *= [(scan.known[k] | self._taught).mean() ** 0.5 for scan, k in self._slices]
         organs = self._present & ~np.isin(structures, s.TISSUES)
         rarity = (weights.sum() / (weights @ organs).clip(min=1e-9)).clip(max=25) ** 0.5
+        rarity *= np.where(np.equal(structures, s.GALLBLADDER), _GALLBLADDER_GAIN, 1)
         self._whole = np.cumsum(weights * (1 + (organs * rarity).max(1)))
         self._aorta = tuple(row for row, name in enumerate(structures) if name in s.AORTIC_PARTS)
         self._tubes = np.isin(structures, s.TUBES)
@@ -228,6 +230,8 @@ def _vary(
         variation.add_fluid(rng, hu, organ)
     if rng.random() < 0.3 and (aorta := mask(s.DESCENDING, s.ABDOMINAL)) is not None:
         variation.age_aorta(rng, hu, aorta)
+    if rng.random() < 0.5 and (organ := mask(s.GALLBLADDER)) is not None:
+        variation.inflame(rng, hu, organ)
     if not close and not clipped:
         if rng.random() < 0.15:
             variation.add_arms(rng, hu, hu[1] > AIR_HU / 2)

@@ -26,6 +26,7 @@ _DENSITIES = (
     ((s.PULMONARY,), 35, 400),
     ((s.HEART,), 35, 220),
     ((s.PANCREAS,), 25, 130),
+    ((s.GALLBLADDER,), 0, 60),
 )
 
 
@@ -106,6 +107,16 @@ def age_aorta(rng: Rng, hu: np.ndarray, aorta: np.ndarray) -> None:
         hu += _soft(aorta & (depth < lining)) * (PLAIN_HU + rng.normal(0, 8) - hu)
     if rng.random() < 0.6:
         hu += rng.uniform(150, 700) * _soft(aorta & (depth < 1.5) & (smooth_noise(rng, aorta.shape, 5) > 0.5))
+
+
+def inflame(rng: Rng, hu: np.ndarray, gallbladder: np.ndarray) -> None:
+    """Give the gallbladder a wall that takes up contrast, and perhaps stones, which sink to its back."""
+    depth = cv2.distanceTransform(gallbladder.view(np.uint8), cv2.DIST_L2, 3)
+    hu += rng.uniform(0, 80) * _soft(gallbladder & (depth < rng.uniform(1.2, 2.8)))
+    if rng.random() < 0.4:
+        sunk = np.arange(len(depth))[:, None] > np.nonzero(gallbladder)[0].mean()
+        stones = sunk & (depth > 1.5) & (smooth_noise(rng, depth.shape, rng.uniform(3, 8)) > rng.uniform(0, 1))
+        hu += rng.uniform(40, 400) * _soft(stones)
 
 
 def add_table(rng: Rng, hu: np.ndarray) -> None:

@@ -8,7 +8,7 @@ import torch
 from dicom_tools import InputError
 from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder
 from medvlm_num.records import Record
-from medvlm_num.tasks.organs import AnatomyExamples
+from medvlm_num.tasks.organs import AnatomyExamples, variation
 from pipelines.phantoms import make_phantom, phantom_masks
 
 NAMES = ("liver", "spleen", "descending aorta", "body")
@@ -63,3 +63,12 @@ def test_records_that_cannot_be_learnt_are_refused(records):
             AnatomyExamples.from_records(given, NAMES)
     with pytest.raises(InputError, match="slices outside"):
         AnatomyExamples.from_records([replace(records[0], slices=[5])], NAMES)
+
+
+def test_a_gallbladder_gains_a_wall_and_stones_and_its_bed_does_not_change():
+    organ = np.hypot(*np.indices((48, 48)) - 24.0) < 12
+    looks = np.zeros((20, 3, 48, 48), np.float32)
+    for seed, hu in enumerate(looks):
+        variation.inflame(np.random.default_rng(seed), hu, organ)
+    assert looks[..., 13, 24].min() > 0 and not looks[..., :10, :].any()
+    assert looks[..., 28:33, 20:28].max() > 100 and not looks[..., 18:22, 20:28].any()
