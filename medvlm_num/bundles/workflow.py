@@ -35,5 +35,7 @@ class Workflow(ConfigWorkflow):
             if name not in (*known, *referred):
                 raise InputError(f"this config has no --{name}: {hint(name, known, 'option')}")
         super().__init__(config_file, **options)
+        if self.run_id not in self.parser:
+            raise InputError(f"this config has no run ID {self.run_id!r:.40}: leave that word out")
         if "bundle_root" not in options and is_bundle(folder := self.config_root_path.resolve().parent):
             self.parser["bundle_root"] = str(folder)

@@ -26,3 +26,17 @@ def test_our_workflow_refuses_an_unknown_option(bundle, capsys):
     config = Path(bundle_path(bundle), "configs/inference.json")
     assert monai_bundle("run", "--config_file", config, "--workflow_name", WORKFLOW, "--ouput-dir", "x") == 2
     assert capsys.readouterr().err == "medvlm: this config has no --ouput_dir: did you mean output_dir?\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["inference"], "say what to measure"),
+        (["--run_id=evaluating"], "say what to measure"),
+        (["testing", "--workflow_name", WORKFLOW], "no run ID 'testing'"),
+    ],
+)
+def test_the_run_ids_of_other_bundles_are_understood(words, said, capsys, tmp_path):
+    config = Path(bundle_path("ct_measurement"), "configs/inference.json")
+    assert monai_bundle("run", *words, "--config_file", config, "--output_dir", tmp_path) == 2
+    assert said in capsys.readouterr().err.splitlines()[-1]
