@@ -17,7 +17,13 @@ Status = Literal["measured", "review", "declined"]
 
 @dataclass(frozen=True)
 class Objection:
-    """Why a finding needs review or is declined. Code looks at `code`; `text` tells a person why, and what to do."""
+    """One reason why a finding needs review or is declined.
+
+    Attributes:
+        status: The status that this objection gives to its finding.
+        code: A fixed name for the cause, such as "cut", which is what programs should test.
+        text: Tells a person what is wrong and what to do. Its wording may change.
+    """
 
     status: Literal["review", "declined"]
     code: str
@@ -30,10 +36,11 @@ class Measurement:
 
     Attributes:
         name: What was measured, such as "long axis", "short axis", "area", "volume", "mean density" or "width".
+        value, low, high: The number and the two ends of its interval, not rounded.
         unit: "mm", "mm2", "mm3", "HU", or "1" for a ratio.
-        endpoints_lps: A length's calipers, exactly `value` apart.
-        structure: The named structure that it is of, such as "left kidney". Empty for a lesion.
-        method: The level and convention, where a guideline has several.
+        endpoints_lps: A length's calipers, which are exactly `value` apart.
+        structure: The structure that was measured, such as "left kidney". It is empty for a lesion.
+        method: The level and the convention of the measurement, where guidelines have several.
         key_slice, image: The slice that it was taken on, where that is not its finding's own.
     """
 
@@ -51,10 +58,11 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Box:
-    """A 3D box along the patient's axes, between outer faces.
+    """A 3D box along the patient's axes, measured between the object's outer faces.
 
     Attributes:
-        margin_mm: Per axis, the half-width of a face's 90% interval.
+        min_lps, max_lps: The lowest and the highest corner, in LPS millimetres.
+        margin_mm: For each axis, the half-width of a face's 90% interval.
     """
 
     min_lps: Point
@@ -64,7 +72,13 @@ class Box:
 
 @dataclass(frozen=True)
 class Reported:
-    """What a report says of a finding: its sizes, longest first, and how the result disagrees, if it does."""
+    """What a report or an annotation says of a finding.
+
+    Attributes:
+        values_mm: The quoted sizes, longest first.
+        site, side: Where it is said to lie.
+        disagreement: How the result differs from what was said. It is empty if they agree.
+    """
 
     values_mm: tuple[float, ...]
     site: str = ""
@@ -74,7 +88,14 @@ class Reported:
 
 @dataclass(frozen=True)
 class Change:
-    """A lesion set against its earlier self. `long_axis` is the later size minus the earlier."""
+    """A lesion compared with its measurement in an earlier study.
+
+    Attributes:
+        outcome: Whether it was found again, and if not, why.
+        prior_date, prior_long_mm, prior_short_mm: The earlier measurement.
+        long_axis: The later long axis minus the earlier one.
+        doubling_days: The time in which its volume doubles. It is None unless the whole interval shows growth.
+    """
 
     outcome: Literal["found", "gone", "outside this scan", "not found"]
     prior_date: str = ""
@@ -86,18 +107,30 @@ class Change:
 
 @dataclass(frozen=True)
 class Finding:
-    """One measured thing, or the reason why it was not measured.
+    """One measured thing, or the reason why it was not measured. A declined finding has no measurements.
 
     Attributes:
+        status: "measured", "review" or "declined".
         reason: Why the status is "review" or "declined", and what to do: the texts of the gravest `objections`.
         kind: What the model saw: "lesion", "vessel", "anatomy" for other normal tissue, or the structure asked about.
+        label: The name that was given with the request.
+        confidence: The model's probability that there is such a thing to measure.
+        point_lps: A point inside it. If a point was given, it is that one.
+        key_slice: The index k, in `volume.axial()`, of the slice that holds the axes and the area.
+        image: The stored image behind that slice.
+        long_axis: The longest diameter in any axial slice.
+        short_axis: The longest chord at right angles to the long axis, in the same slice.
+        area: The area in that slice.
+        box: Its extent along the patient's axes.
+        tracking_id, tracking_uid: The name and the UID that a stored lesion keeps on every date.
+        reported: What a report or an annotation says of it.
+        change: How it has changed since an earlier study.
         site: Where a lesion lies, or what the normal anatomy is: "liver", "lymph node", "aorta". Empty if unknown.
         risk: The chance that the long axis is off by over both 3 mm and 25%.
+        volume, mean_hu: The volume of its outline in mm3, and the mean density inside it.
         others: Further measurements, such as a structure's width or length.
-        confidence: The model's probability that there is such a thing to measure.
-        point_lps: A point inside it: the one asked about, where one was given.
-        key_slice: The k, in `volume.axial()`, of the slice that holds the axes and the area.
-        image: The stored image behind that slice.
+        outline: Its 3D outline, which `mask` lays on a scan's grid.
+        objections: Everything that speaks against it.
     """
 
     status: Status
@@ -134,7 +167,7 @@ class Finding:
         """Return its outline as a bool array shaped like `volume.hu`.
 
         Raises:
-            InputError: If it has no outline, as a declined finding has not.
+            InputError: If it has no outline, for example because it was declined.
         """
         if not self.outline:
             raise InputError("this finding has no outline")
@@ -160,11 +193,14 @@ class Finding:
 
 @dataclass(frozen=True)
 class Answer:
-    """The reply to a question. `text` restates what was measured, or says why nothing was.
+    """The reply to a question.
 
     Attributes:
-        findings: One for each structure asked about, with its own status, measurements and outline.
+        text: Restates what was measured, or says why nothing was.
+        measurements: All its numbers. Each names its `structure`.
+        reason: Why the status is "review" or "declined".
         strides: What MODIX did: each modality's contribution, and each slice's stride.
+        findings: One for each structure asked about, with its own status, measurements and outline.
     """
 
     status: Status

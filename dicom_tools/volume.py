@@ -69,7 +69,7 @@ class SliceStore(Protocol):
 
 
 class Volume:
-    """HU values on a regular grid.
+    """A CT scan: HU values on a regular grid, with its place in the patient.
 
     For DICOM, i counts columns and j rows of the source images.
 

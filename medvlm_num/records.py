@@ -27,20 +27,25 @@ DOUBTFUL = 255
 @with_config(ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True))
 @dataclass(frozen=True)
 class Record:
-    """One labelled thing in one scan.
+    """One labelled thing in one scan, which is one line of records.jsonl.
 
     Attributes:
-        kind: A "lesion" or "vessel" is measured from a point and a "structure" by its name. A "scan" lends
-            backgrounds to synthetic lesions, and, outside its mask, places where there is nothing to measure. A
-            "conversation" is a question and its answer.
-        split: Patients in "calibration" are not trained on; they set the width of the intervals.
+        case, patient: Names for the record and for its patient.
+        split: "train", "calibration", "val" or "test". Calibration patients set the intervals and the cut-offs.
+        kind: A "lesion" is measured from a point, a "vessel" on the slice of its point, and a "structure" by its name.
+            A "conversation" is a question and its answer. A "scan" lends backgrounds to drawn lesions, and
+            outside its mask it gives examples of normal anatomy.
         image, series: The scan, as `read_volume` takes them.
-        mask: A NIfTI file on the scan's grid. The object is `mask_value`, or without one all that is not zero.
-            A scan's mask marks its lesions, and with `DOUBTFUL` what is neither surely lesion nor surely normal.
-        slices: For a structure, the slices that are labelled, if not all. Where its mask is empty there, it is absent.
-        point_lps, long_mm, short_mm: A point inside a lesion, and its reference axes where no mask gives them.
+        name: A structure's name, or the kind of lesion by which an evaluation groups this one.
+        mask: A NIfTI file on the scan's grid. The mask of a "scan" marks its lesions, and marks with 255 what is
+            neither surely lesion nor surely normal.
+        mask_value: The object's value in the mask. By default the object is all that is not zero.
+        slices: The axial slices, from 0, on which a structure is labelled. By default all are. Where its mask is
+            empty on one of them, it is absent there.
+        point_lps, long_mm, short_mm: A point inside a lesion, and its true axes. By default they come from the mask.
         reader_long_mm: Each reader's own long axis.
-        site: Where a lesion lies: one of `SITES`, or empty if that is not known.
+        question, answer: The text of a conversation.
+        site: Where a lesion lies, as `Finding.site` names it. It is empty if that is not known.
         words: What the report says of a lesion.
         labelled_by: Who drew the mask: "people" or "model". Empty if unknown, or if it is a plain shape through marks.
     """

@@ -94,7 +94,7 @@ class ViewSettings:
 @with_config(_NO_OTHERS)
 @dataclass(frozen=True)
 class Settings:
-    """A model's description.
+    """A model's description, as its bundle keeps it in models/model.json.
 
     Attributes:
         backbone: `name` picks the backbone; the other keys are its options.

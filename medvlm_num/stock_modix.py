@@ -45,7 +45,7 @@ def answers_at(model: Any, labels: Tensor) -> Iterator[None]:
 
 
 class AppliedModix:
-    """The hooks on one model. Like `generate` itself, they serve one thread at a time.
+    """What `apply_modix` returns: the hooks on one model. Like `generate` itself, they serve one thread at a time.
 
     Attributes:
         step_mm: As given to `apply_modix`. It may be changed between calls.
@@ -93,14 +93,17 @@ class AppliedModix:
 
     @property
     def reports(self) -> list[dict[str, float | list[float]]]:
-        """For each row of the last prompt: the contributions `text` and `vision`, `stride`, and that of `slices`."""
+        """For each row of the last prompt: the contributions of `text` and `vision`, and the strides.
+
+        `stride` is that of the images as a whole, and `slices` lists the stride of each.
+        """
         if self._strides is None:
             return []
         strides = self._strides.cpu()
         return [strides.report(row, count) for row, count in enumerate(self._images)]
 
     def remove(self) -> None:
-        """Leave the model as it was."""
+        """Take MODIX off, and leave the model as it was before."""
         if getattr(self.model, "_modix", None) is self:
             self._hook.remove()
             del self.model.forward, self.model.generate, self.model._modix

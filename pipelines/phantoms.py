@@ -59,7 +59,14 @@ _NAMES = tuple(dict.fromkeys([*_TISSUES.values(), *(organ[3] for organ in _ORGAN
 
 @dataclass(frozen=True)
 class Lesion:
-    """An ellipsoid. Its axial cut through the centre has exactly these axes, and no other cut is longer."""
+    """An ellipsoid to draw into a phantom.
+
+    Attributes:
+        centre_lps: Its centre, in LPS millimetres.
+        long_mm, short_mm: The exact axes of its axial cut through the centre. No other cut is longer.
+        angle_deg: The direction of its long axis within the slice.
+        hu: Its density.
+    """
 
     centre_lps: Point
     long_mm: float
@@ -78,7 +85,7 @@ def make_phantom(
     seed: int = 0,
     series: Series | None = None,
 ) -> Volume:
-    """Scan the phantom, with blur, partial volume and noise.
+    """Return a made-up CT of a chest and upper abdomen with these lesions, with blur, partial volume and noise.
 
     The lungs lie around x = ±80 above z = -30, and the liver around (-70, 0, -110).
 

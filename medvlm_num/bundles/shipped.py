@@ -20,7 +20,7 @@ def shipped_bundles() -> list[str]:
 
 
 def bundle_path(name: str) -> str:
-    """Return a shipped bundle's folder."""
+    """Return the folder of a shipped bundle, "ct_measurement" or "medseq_grounding"."""
     if name not in shipped_bundles():
         raise InputError(f"there is no bundle {name!r}: the bundles are {', '.join(shipped_bundles())}")
     return str(HOME / name)

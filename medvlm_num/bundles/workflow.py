@@ -20,7 +20,9 @@ _MONAIS_OWN = (
 
 
 class Workflow(ConfigWorkflow):
-    """Give it to `monai.bundle run` or `monai.bundle.load` as `workflow_name`. MONAI's own takes any option in silence.
+    """A MONAI workflow that refuses an option which its configs lack, and that uses the weights beside its config.
+
+    Give its full name to `monai.bundle run` or `monai.bundle.load` as `workflow_name`.
 
     Args:
         config_file: One config, or several that are merged. The first one's bundle is the default `bundle_root`.

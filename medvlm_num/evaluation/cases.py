@@ -74,7 +74,11 @@ class Case:
 
 
 def evaluate_records(measurer: Measurer, records: Iterable[Record], *, max_slices: int = MAX_SLICES) -> list[Case]:
-    """Return the cases of all records."""
+    """Measure every record, and return a case for each quantity with its truth.
+
+    Args:
+        max_slices: The most slices, evenly spaced, on which a structure or a vessel is measured.
+    """
     return [case for record in records for case in evaluate_record(measurer, record, max_slices=max_slices)]
 
 

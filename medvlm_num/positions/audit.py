@@ -19,12 +19,14 @@ MIN_COUNT = 20
 
 @dataclass(frozen=True)
 class Audit:
-    """Means by ring, in the order of `RINGS`; None for an empty ring.
+    """What `audit` found. Each list holds the centre ring, the middle one and the outer one, in that order.
 
     Attributes:
-        imbalance: For `error` and `attention`, the outer ring's mean over the centre's, less 1. Absent unless both
-            rings hold `MIN_COUNT` cases.
-        warnings: One for each imbalance past `MAX_IMBALANCE`.
+        counts: The number of cases in each ring.
+        error, attention: Their means in each ring, or None for an empty ring.
+        imbalance: For `error` and `attention`, the outer ring's mean over the centre's, less 1. It is left out unless
+            both rings hold at least `MIN_COUNT` (20) cases.
+        warnings: One for each imbalance beyond `MAX_IMBALANCE` (20%).
     """
 
     counts: list[int]

@@ -83,7 +83,7 @@ class Layout:
 
 
 class Position(nn.Module):
-    """Adds nothing. Each idea overrides one of the two methods."""
+    """The base of the position options. It adds nothing itself: an option overrides `code` or `bias`."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()

@@ -31,7 +31,12 @@ _TRAINER_CALLS = ("gradient_checkpointing_enable", "activation_checkpointing_ena
 
 @dataclass(frozen=True)
 class Number:
-    """The median of the model's distribution, and its 5% and 95% quantiles. They are not calibrated."""
+    """One number in a reply.
+
+    Attributes:
+        value: The median of the model's distribution.
+        low, high: Its 5% and 95% quantiles. They are not calibrated.
+    """
 
     value: float
     low: float
@@ -40,7 +45,13 @@ class Number:
 
 @dataclass(frozen=True)
 class RnedReply:
-    """An answer with its numbers written out, those numbers in order, and whether it ended within `max_tokens`."""
+    """The model's answer to one prompt.
+
+    Attributes:
+        text: The answer, with its numbers written out.
+        numbers: Those numbers, in order.
+        complete: False if the answer was cut short at `max_tokens`.
+    """
 
     text: str
     numbers: tuple[Number, ...]
@@ -65,15 +76,20 @@ def apply_rned(
     resolution: float | None = None,
     image_px: int | None = None,
 ) -> Rned:
-    """Return a module round `model` that reads and writes each number as one token. Neither argument is changed.
+    """Wrap `model` in a module that reads and writes each number as one token.
+
+    Neither the model nor the tokenizer is changed, and no embedding table is resized.
 
     Args:
         model: A transformers causal language model or supported VLM, or a peft model round one.
-        tokenizer: Its tokenizer, or its processor.
-        low, high: The range of the numbers in answers. Those in prompts may lie outside it.
-        resolution: About the smallest difference that is worth learning. By default 1, unless the range is shorter
-            than 100 or longer than 4,000: then that share of it.
-        image_px: For a VLM, the side of the square that images are resized to. By default the model's own.
+        tokenizer: Its tokenizer, or its processor. Its chat template is used. Without one, the answer follows the
+            prompt on a new line.
+        low, high: The range of the numbers in answers, outside which an answer is an error. Those in prompts may
+            lie outside it.
+        resolution: About the smallest difference that is worth learning. The default is 1 for a range that is 100 to
+            4,000 long, a hundredth of a shorter range, and a 4,000th of a longer one. A range may hold 50,000 steps.
+        image_px: For a VLM, the side of the square that images are resized to. By default it is the model's own,
+            which is the only one that LLaVA takes.
     """
     if not -math.inf < low < high < math.inf:
         raise InputError(f"low and high must be finite, with low below high, got {low} and {high}")
@@ -151,7 +167,11 @@ class Rned(NumberRows):
         image: None = None,
         **batch: Tensor,
     ) -> RnedOutput:
-        """Return the loss on what `collate` gave. Examples' keys are named here, or `Trainer` would drop them."""
+        """Return the `loss` on what `collate` gave. It is the sum of `text_loss` and `number_loss`.
+
+        The first is a mean over the answers' tokens, and the second a mean over their numbers. The signature names the
+        examples' own keys only because `Trainer` would otherwise drop them before `collate` saw them.
+        """
         if labels is None or "number_mask" not in batch:
             raise InputError("call this module with what its `collate` returns, which is Trainer's `data_collator`")
         if "peft_config" in vars(self):

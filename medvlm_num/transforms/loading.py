@@ -18,8 +18,8 @@ from medvlm_num.transforms.tensors import as_tensor
 class LoadCTd(MapTransform, RandomizableTrait):
     """Replace each path with its scan, a MetaTensor [1, i, j, k] in HU.
 
-    Nothing here is random. The trait keeps MONAI's datasets from caching the scan, since `PersistentDataset` by
-    default stores the pixels without their geometry.
+    It is marked as randomizable, although nothing in it is random. That keeps MONAI's datasets from caching the
+    scan, since `PersistentDataset` by default stores the pixels without their geometry.
 
     Args:
         keys: The paths, as `read_volume` takes them.

@@ -38,6 +38,7 @@ class Summary:
         up_to_date: Studies whose stored result was current, and which were not measured again.
         not_sent: Why deliveries failed, with the number of studies for each reason.
         planned: In a dry run, each study that would be measured, and each unmatched worklist line.
+        page: The path of the offline page.
     """
 
     studies: dict[str, int] = field(default_factory=dict)
@@ -67,6 +68,9 @@ def run_batch(
     Workers are processes, so a script that calls this needs the usual `if __name__ == "__main__":` guard.
 
     Args:
+        worklist: A CSV file of the points, questions and reports to measure.
+        settings: The site's settings, which `pipelines.batch.read_settings` reads from a TOML file.
+        model: The model and its device. By default, the bundled model.
         workers: How many local processes. By default one for each core, up to eight.
         scheduler: The address of a Dask scheduler, whose workers must see `root` under the same path.
         send: The address of a PACS that is to get the DICOM objects.

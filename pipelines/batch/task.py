@@ -32,6 +32,7 @@ class Model:
 
     Attributes:
         name: A bundle folder or hub name. By default, the bundled model.
+        device: "cpu", "cuda" or "cuda:N". By default a GPU if there is one.
         threads: How many cores each worker may use.
     """
 

@@ -32,7 +32,7 @@ def is_result_folder(path: str | Path) -> bool:
 
 
 def read_results(path: str | Path) -> Iterator[StudyResult]:
-    """Yield the results that a folder's tables show, in their order."""
+    """Yield what now holds for each study in a result folder, in the order of the folder's tables."""
     return ResultFolder.existing(path).results()
 
 
