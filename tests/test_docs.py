@@ -1,8 +1,10 @@
 """Every command and Python snippet in the manual runs as it is written, with real files for its placeholders."""
 
+import ast
 import json
 import queue
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -39,6 +41,7 @@ PAGES = ["README.md", "CONTRIBUTING.md", *(str(p.relative_to(manual.ROOT)) for p
 PAGES += [f"medvlm_num/bundles/{name}/docs/README.md" for name in ("ct_measurement", "medseq_grounding")]
 SMOLVLM = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 NODULE = Lesion((-78, 42, 10), 22, 16)
+DEMO_IS_MADE = {"medvlm demo --out demo\n": ""}  # The README's test runs this line, and once is enough.
 
 
 @pytest.fixture(autouse=True)
@@ -87,13 +90,57 @@ def test_each_page_with_examples_is_followed_here_and_its_links_lead_somewhere()
             assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], page
 
 
+def test_the_api_page_is_current_and_has_every_name_that_an_example_imports():
+    written = (manual.ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert written == runpy.run_path(manual.ROOT / "docs/make_api.py")["page"](), "run python docs/make_api.py"
+    for page in PAGES:
+        for snippet in (code for language, code in manual.blocks(page) if language == "python"):
+            for module, names in re.findall(r"from ((?:dicom_tools|medvlm_num|pipelines)\S*) import (.+)", snippet):
+                for name in names.split(", "):
+                    assert f"from {module} import {name}\n" in written, f"add {name} to docs/make_api.py"
+
+
+def test_the_statuses_page_lists_the_objection_codes_of_the_source():
+    files = (
+        path for package in ("dicom_tools", "medvlm_num", "pipelines") for path in (manual.ROOT / package).rglob("*.py")
+    )
+    texts = [text for path in files if re.search("Objection|doubted", text := path.read_text())]
+    nodes = [node for text in texts for node in ast.walk(ast.parse(text))]
+    named = {}
+    for node in nodes:
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).isupper():
+            names, values = (getattr(side, "elts", [side]) for side in (node.targets[0], node.value))
+            named |= {
+                ast.unparse(name): getattr(value, "value", None) for name, value in zip(names, values, strict=False)
+            }
+    places = {"Objection": 1, "doubted": 1, "_declined": 1, "_missing": 0}  # Which argument is the code.
+    calls = (node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") in places)
+    arguments = (each for call in calls for each in call.args[places[call.func.id] :][:1])
+    codes = {each.value if isinstance(each, ast.Constant) else named.get(ast.unparse(each)) for each in arguments} - {
+        None
+    }
+    table = (manual.ROOT / "docs/statuses.md").read_text().partition("## Objections")[2]
+    listed = set(re.findall(r"^\| `([^`]+)` \| (?:`review`|`declined`|Either) ", table, re.MULTILINE))
+    assert not codes - listed, "give each new code a row in docs/statuses.md"
+    assert not listed - codes - set(named.values()), "docs/statuses.md lists a code that nothing gives"
+
+
 def test_ci_runs_the_readmes_test_command():
     assert manual.blocks("README.md")[1][1] in (manual.ROOT / ".ci/run").read_text()
 
 
-def test_the_readme_and_the_stored_records(capsys):
+def test_the_readme_the_first_read_and_the_stored_records(capsys, monkeypatch):
     assert manual.follow("README.md")["finding"].long_axis.value == pytest.approx(22, abs=1.5)
     assert re.search(r"change +\+(8|9|10)\.\d mm", capsys.readouterr().out)
+    opened = queue.Queue()
+    monkeypatch.setattr("webbrowser.open", opened.put)
+    monkeypatch.setattr("pipelines.view.Server.serve_page", lambda _: None)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    manual.follow("docs/start-reading.md", replace=DEMO_IS_MADE)
+    printed = capsys.readouterr().out
+    link = re.search(r"http://127\.0\.0\.1:\d+/\S+", printed)[0]
+    assert link in Path(opened.get(timeout=10).removeprefix("file://")).read_text()
+    assert re.search(r"DEMO-2 +2024-04-22 +[\d.]+ +PD", printed)
     manual.follow("docs/store.md")
     assert "A. Reader" in capsys.readouterr().out and "DEMO-3" not in Path("demo/studies.csv").read_text()
 
@@ -113,16 +160,6 @@ def test_reports_and_follow_up(demo, capsys):
     assert re.search(r"DEMO-2 +2024-04-22 +[\d.]+ +PD", capsys.readouterr().out) and Path("sums.png").exists()
 
 
-def test_the_reading_page(demo, capsys, monkeypatch):
-    opened = queue.Queue()
-    monkeypatch.setattr("webbrowser.open", opened.put)
-    monkeypatch.setattr("pipelines.view.Server.serve_page", lambda _: None)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    manual.follow("docs/reading-page.md")
-    link = re.search(r"http://127\.0\.0\.1:\d+/\S+", capsys.readouterr().out)[0]
-    assert link in Path(opened.get(timeout=10).removeprefix("file://")).read_text()
-
-
 def test_reading(measurer, capsys):
     scan = make_phantom([LESION], z_range_mm=(0, 30), size=256)
     write_ct_series(scan, "study", series_number=3)
@@ -135,9 +172,11 @@ def test_reading(measurer, capsys):
 
 
 def test_monai(demo, labels):
-    names = manual.follow("docs/monai.md")
-    assert names["finding"].long_axis.value == pytest.approx(22, abs=1.5) and names["metric"].aggregate() == 1
-    assert [row["status"] for row in read_rows(Path("results/results.1.csv"))] == ["measured"] * 5
+    long_mm = manual.follow("docs/start-monai.md", replace=DEMO_IS_MADE)["finding"].long_axis.value
+    rows = read_rows(Path("results/results.csv"))
+    assert [row["status"] for row in rows] == ["measured"] * 5 and long_mm == pytest.approx(22, abs=1.5)
+    assert float(rows[0]["value"]) == pytest.approx(long_mm, abs=0.1)
+    assert manual.follow("docs/monai.md")["metric"].aggregate() == 1 and Path("results/results.1.csv").exists()
 
 
 def test_training_teaches_a_new_structure(labels, capsys, measurer):
@@ -218,7 +257,7 @@ def test_the_rned_tutorial_on_the_real_smollm2(need):
         SMOLVLM: tiny.folder("smolvlm"),
         "px=128": "px=16",
     }
-    names = manual.follow("docs/rned.md", replace=short)
+    names = manual.follow("docs/rned.md", names=manual.follow("docs/start-research.md", replace=short), replace=short)
     assert names["loss"].isfinite() and Path("runs/larger_lora/rned.safetensors").stat().st_size < 1e6
 
 
