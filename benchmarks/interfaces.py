@@ -15,7 +15,18 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
-from benchmarks.timing import LESIONS, MEDVLM, MONAI_LOOP, POINTS, bundle, command, once, seconds, simpleitk_read
+from benchmarks.timing import (
+    LESIONS,
+    MEDVLM,
+    MONAI_LOOP,
+    POINTS,
+    bundle,
+    command,
+    compile_packages,
+    once,
+    seconds,
+    simpleitk_read,
+)
 from dicom_tools import read_volume
 from dicom_tools.ct_writer import write_ct_series
 from medvlm_num import Measurer
@@ -119,6 +130,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="the small study only")
     sizes = list(SLICE_MM)[: 1 if parser.parse_args().quick else None]
+    compile_packages()
     print("| Feature | Slices | Python | Command | Bundle | Batch |\n|---|---|---|---|---|---|")
     for size in sizes:
         with tempfile.TemporaryDirectory() as folder:

@@ -17,7 +17,17 @@ import numpy as np
 import torch
 from transformers import Sam2Model
 
-from benchmarks.timing import LESIONS, MEDVLM, POINTS, command, in_turns, once, seconds, simpleitk_read
+from benchmarks.timing import (
+    LESIONS,
+    MEDVLM,
+    POINTS,
+    command,
+    compile_packages,
+    in_turns,
+    once,
+    seconds,
+    simpleitk_read,
+)
 from dicom_tools import Volume, read_volume
 from dicom_tools.ct_writer import write_ct_series
 from medvlm_num import Measurer
@@ -48,6 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="without the stock model and the 2,000-slice study")
     quick = parser.parse_args().quick
+    compile_packages()
     scan, measurer = make_phantom(LESIONS, z_range_mm=(-180, 119), slice_mm=1), Measurer(device="cpu")
     print("| Job | Seconds | Peer | Its seconds | Ratio |\n|---|---|---|---|---|")
 
@@ -80,9 +91,9 @@ def main() -> None:
             seconds(partial(simpleitk_read, study), 7),
         )
         row("`medvlm --help`", seconds(partial(command, *MEDVLM, "--help"), 5))
-        jobs = partial(once, *MEDVLM, "measure", study, AT_POINT), partial(once, sys.executable, "-c", "import monai")
-        cold, monai = in_turns(*jobs, 5)
-        row("`medvlm measure`, cold, 300 slices", cold, "`import monai`", monai)
+        jobs = partial(once, *MEDVLM, "measure", study, AT_POINT), partial(once, sys.executable, "-c", "import torch")
+        cold, bare = in_turns(*jobs, 5)
+        row("`medvlm measure`, cold, 300 slices", cold, "`import torch`", bare)
         if quick:
             return
         write_ct_series(Volume(np.tile(scan.hu, 7)[:, :, :2000], scan.affine), large)

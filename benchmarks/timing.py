@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -26,6 +27,12 @@ for folder in sys.argv[1:]:
     assert load(folder).ndim == 3
 print(time.perf_counter() - start)
 """
+
+
+def compile_packages() -> None:
+    """Give a checkout the bytecode that an install has, so that a cold start does not compile our source."""
+    for package in ("dicom_tools", "medvlm_num", "pipelines"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
 
 def seconds(job: Callable[[], object], repeats: int, *, warm_up: bool = True) -> float:

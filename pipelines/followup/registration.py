@@ -12,8 +12,9 @@ from scipy import fft, ndimage
 
 from dicom_tools import Volume
 
-_LUNG_BELOW_HU = -500
 _ENDS = list(product((0, 1), repeat=3))
+# The rest were set by hand, on the simulated pairs of `benchmarks.followup`.
+_LUNG_BELOW_HU, _LUNG_SHARE = -500, 0.2  # With this share of lung round it, a lesion is matched as in the lung.
 _BODY_STEP_MM = 6.0
 _BODY_WINDOW = (-1000, 400)
 _LUNG_WINDOW = (-1000, -200)  # A flat chest wall, since the lung slides along the ribs.
@@ -22,6 +23,10 @@ _SOFT_WINDOW = (-200, 250)
 _ROUNDS_MM = ((4.0, 44, 32), (2.0, 24, 10), (1.0, 14, 4))
 _MAX_RADIUS_VOXELS = 24
 _WORTH_FOLLOWING = 0.35  # A weaker correlation may peak anywhere.
+_BODY_OVERLAP, _LOCAL_OVERLAP = 0.2, 0.35  # The least share of two bodies, and of two surroundings, that is compared.
+_FEWEST_VOXELS = 8  # Along each axis, for a rotation to be worth fitting.
+_FAR_PENALTY = 0.1  # Ribs repeat, so of equal matches the nearest is taken.
+_HOLE = 0.7  # The radius that is left out round a lesion, in its diameters.
 
 
 @dataclass(frozen=True)
@@ -51,13 +56,13 @@ class Registration:
         # Table positions and coverage differ freely, so every shift is tried before any is refined.
         padding = [(n - 1, 0) for n in fixed.shape]
         weight = np.isfinite(fixed).astype(np.float32)
-        least = 0.2 * min(weight.sum(), np.isfinite(moving).sum())
+        least = _BODY_OVERLAP * min(weight.sum(), np.isfinite(moving).sum())
         scores, overlap = _correlate(fixed, weight, np.pad(moving, padding, constant_values=np.nan), least, wrap=True)
         best = np.unravel_index(np.argmax(scores * overlap**0.25), scores.shape)
         shift = moving_corner - fixed_corner + _BODY_STEP_MM * (np.array(best) - np.array(fixed.shape) + 1)
         centre = fixed_corner + _BODY_STEP_MM * (np.array(fixed.shape) - 1) / 2
         transforms = [sitk.Euler3DTransform(centre.tolist(), 0, 0, 0, shift.tolist())]
-        if min(*fixed.shape, *moving.shape) >= 8:
+        if min(*fixed.shape, *moving.shape) >= _FEWEST_VOXELS:
             transforms.append(_refined(transforms[0], _image(fixed, fixed_corner), _image(moving, moving_corner)))
 
         def likeness(transform: sitk.Transform) -> float:
@@ -69,9 +74,9 @@ class Registration:
 
     def match(self, centre_lps: np.ndarray, diameter_mm: float) -> Match:
         """Follow the anatomy round a lesion. The lesion itself is left out, since it may have changed or gone."""
-        hole_mm = 0.7 * diameter_mm + 1
+        hole_mm = _HOLE * diameter_mm + 1
         around = cube(self._prior, centre_lps, 5, (0.5 * diameter_mm + 4) / 5)
-        in_lung = bool((around < _LUNG_BELOW_HU).mean() > 0.2)
+        in_lung = bool((around < _LUNG_BELOW_HU).mean() > _LUNG_SHARE)
         window = _LUNG_WINDOW if in_lung else _SOFT_WINDOW
         shift, likeness = np.zeros(3), 0.0
         for finest_mm, depth_mm, reach_mm in _ROUNDS_MM:
@@ -83,9 +88,9 @@ class Registration:
             template[distance * step_mm <= hole_mm] = np.nan
             weight = (weight * np.isfinite(template)).astype(np.float32)
             scene = np.clip(cube(self._later, centre_lps + shift, radius + reach, step_mm, self.transform), *window)
-            scores, _ = _correlate(_detail(template, 3), weight, _detail(scene, 3), 0.35 * weight.sum())
+            scores, _ = _correlate(_detail(template, 3), weight, _detail(scene, 3), _LOCAL_OVERLAP * weight.sum())
             offsets = np.indices(scores.shape) - reach
-            near = scores - 0.1 * (offsets**2).sum(0) / reach**2  # Ribs repeat: of equal matches take the nearest.
+            near = scores - _FAR_PENALTY * (offsets**2).sum(0) / reach**2
             best = np.unravel_index(np.argmax(near), scores.shape)
             if scores[best] >= _WORTH_FOLLOWING:
                 shift += step_mm * (np.array(best) - reach)

@@ -20,13 +20,22 @@ from pipelines.results.change import with_sizes
 if TYPE_CHECKING:
     from medvlm_num import Measurer
 
+# All of these were set by hand, on the simulated pairs of `benchmarks.followup`.
 # Correlations of detail. Below the first of each pair nothing is trusted; below the second, a person must check.
 _BODY_LIKENESS = (0.25, 0.5)
 _LOCAL_LIKENESS = (0.2, 0.45)
 _TRACE = 0.25  # Of a lesion's contrast; small vessels at its place show as much.
-_MAX_RATIO = 2
+_MAX_RATIO = 2  # A greater change of size needs review.
 _SAME_RATIO = 1.2  # A lesion at the very place, and within this factor of its size, needs no search for a better one.
-_SEARCHED = 2
+_SEARCHED = 2  # The finder's candidates that are measured.
+_SURE_LIKENESS, _SLACK_MM = (
+    0.7,
+    (2, 8),
+)  # A match may be off by the first, and by the second per unit of likeness lacking.
+_OFF_CENTRE = 0.35  # How far a lesion's middle may move besides, in its sizes.
+_UNSIZED_MM = 8.0  # Stands in for a lesion that had gone.
+_FAINT_HU = 25  # A lesion with less contrast cannot be said to have gone.
+_OTHER_PHASE_HU = 20  # Surroundings that differ by more are in another phase of contrast, where a lesion can hide.
 
 
 def follow_up(
@@ -89,7 +98,7 @@ def _find_again(
         return _missing("not found", "it was not measured in the earlier study; give a point in it")
     if registration.likeness < _BODY_LIKENESS[0]:
         return _missing("not found", "the scans cannot be aligned; check that they show the same part of one patient")
-    size_mm = prior.long_axis.value if prior.long_axis else max(annotated, default=8.0)
+    size_mm = prior.long_axis.value if prior.long_axis else max(annotated, default=_UNSIZED_MM)
     match = registration.match(_centre(prior), size_mm)
     aligned = registration.likeness >= _BODY_LIKENESS[1]
     if not later.contains(match.point_lps):
@@ -118,13 +127,13 @@ def _find_again(
 
 def _search(later: Volume, match: Match, prior: Finding, size_mm: float, measurer: Measurer) -> Finding | None:
     """Return the likeliest lesion that covers the matched place or lies within its error."""
-    slack_mm = 2 + 8 * max(0.7 - match.likeness, 0) + later.spacing_mm[2] / 2
+    slack_mm = _SLACK_MM[0] + _SLACK_MM[1] * max(_SURE_LIKENESS - match.likeness, 0) + later.spacing_mm[2] / 2
 
     def worth(finding: Finding) -> float:
         if (finding.kind == "vessel") != (prior.kind == "vessel") or not finding.long_axis:
             return 0
         off = np.linalg.norm(_centre(finding) - match.point_lps)
-        off /= slack_mm + 0.35 * float(np.clip(finding.long_axis.value, size_mm, 3 * size_mm))
+        off /= slack_mm + _OFF_CENTRE * float(np.clip(finding.long_axis.value, size_mm, 3 * size_mm))
         return (finding.confidence or 0) * (1 - (finding.risk or 0)) * math.exp(-(off**2)) if off < 1 else 0
 
     # The earlier point comes first, so that a scan that has not changed gives the answer that it gave then.
@@ -133,7 +142,7 @@ def _search(later: Volume, match: Match, prior: Finding, size_mm: float, measure
     axis = findings[0].long_axis if findings and worth(findings[0]) else None
     if axis and 1 / _SAME_RATIO < axis.value / size_mm < _SAME_RATIO:
         return findings[0]
-    near = measurer.lesions_near(later, match.point_lps, size_mm=size_mm, reach_mm=slack_mm + 0.35 * size_mm)
+    near = measurer.lesions_near(later, match.point_lps, size_mm=size_mm, reach_mm=slack_mm + _OFF_CENTRE * size_mm)
     findings = [*filter(worth, findings + measurer.measure_many(later, [match.point_lps, *near[:_SEARCHED]]))]
     if not findings:
         return None
@@ -162,7 +171,6 @@ def _share_left(earlier: Volume, later: Volume, prior: Finding, match: Match) ->
         ndimage.gaussian_filter(np.nan_to_num(hu - level), 1) for hu, level in zip(cubes, around, strict=True)
     )
     contrast = np.median(before[core])
-    # In another phase of contrast a lesion can hide without having gone.
-    if abs(contrast) < 25 or (not match.in_lung and abs(around[0] - around[1]) > 20):
+    if abs(contrast) < _FAINT_HU or (not match.in_lung and abs(around[0] - around[1]) > _OTHER_PHASE_HU):
         return 1
     return float(np.percentile(after[core] / contrast, 95))

@@ -18,6 +18,7 @@ from medvlm_num.views import shows_lung
 from pipelines.results import Picture
 
 SHEET_WINDOWS = list(WINDOWS)[:3]  # The offline page has each slice in these.
+_BONE_HU, _BONE_SHARE = 300, 0.25  # Set by hand: with this much bone round it, a lesion is shown in the bone window.
 CALIPER_COLOURS = ((255, 213, 74), (79, 216, 255))
 OUTLINE_COLOUR = (120, 240, 140)
 PANEL_PX = 512
@@ -151,7 +152,7 @@ def _choose_window(hu: np.ndarray) -> int:
     """Return the place in SHEET_WINDOWS of the window for a patch that just holds the lesion."""
     if shows_lung(hu):
         return 0
-    return 2 if (hu > 300).mean() > 0.25 else 1
+    return 2 if (hu > _BONE_HU).mean() > _BONE_SHARE else 1
 
 
 def grey(hu: np.ndarray, window: int) -> np.ndarray:

@@ -16,7 +16,8 @@ from medvlm_num.views import UNITS, View
 
 SURE = 4.0  # Logits are cut off here, so that blending two slices puts the border midway between them.
 _PEAK = 1.0  # A map that is nowhere this sure near the point is raised until it is, so that something is outlined.
-_NEAR_PX = 3
+_NEAR_PX = 3  # Set by hand, as is the above: how far beside an outline a point may lie and still mean it.
+_CORE_DEPTH = 0.6  # Its core is what lies at least this share of its greatest depth inside.
 _EXACT_SLICES = 3  # So many of the slices that look widest are traced to a fraction of a pixel.
 
 
@@ -123,7 +124,7 @@ class Map:
             np.where(self.areas >= 0.5 * self.areas.max(), np.abs(np.arange(len(weights)) - middle), np.inf).argmin()
         )
         depth = cv2.distanceTransform(np.pad(self.inside[z], 1).view(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
-        pixels, deep = np.argwhere(depth), np.argwhere(depth >= 0.6 * depth.max())
+        pixels, deep = np.argwhere(depth), np.argwhere(depth >= _CORE_DEPTH * depth.max())
         centre = pixels.mean(0)
         distances = np.linalg.norm(deep - centre, axis=1)
         y, x = centre if distances.min() < 1 else deep[distances.argmin()]

@@ -18,6 +18,7 @@ from medvlm_num.tasks.measuring.looks import Extent
 from medvlm_num.views import SLICE_UNITS, UNITS, View, mean_in_box
 
 BATCH = 32
+_SPECK_SHARE = 0.1  # Set by hand: a part of the attention map that is this small beside the largest is no outline.
 Subject = np.ndarray | str  # A point in LPS, or a structure's name.
 _MIRRORS = ((1, 1), (-1, -1), (-1, 1), (1, -1))
 
@@ -76,7 +77,7 @@ class Reading:
         focus = self.focus[self.key_index].T
         contours = [(c + 0.5) * UNITS / len(focus) for c in outlines(focus, min(0.5, max(0.7 * focus.max(), 0.1)))]
         areas = [cv2.contourArea(contour.astype(np.float32)) for contour in contours]
-        return [contour for contour, area in zip(contours, areas, strict=True) if area > 0.1 * max(areas)]
+        return [contour for contour, area in zip(contours, areas, strict=True) if area > _SPECK_SHARE * max(areas)]
 
     @property
     def attention(self) -> float | None:

@@ -17,6 +17,7 @@ from medvlm_num.tasks.measuring.verdict import DECLINE_BELOW, objections_to_any,
 
 _NOTHING_THERE = "the model sees no lesion or vessel at this point: check the point and its coordinate frame"
 # How far a length may differ from the attention map's own. Readers often take in spicules that the map leaves out.
+# How far an answer may be from its attention map: a gross error for a lesion, and set by hand for a structure.
 LESION_TOLERANCE, STRUCTURE_TOLERANCE = 0.25, 0.06
 QUANTITIES = ("width", "depth", "long axis", "short axis", "area")
 

@@ -14,8 +14,12 @@ from medvlm_num.tasks.measuring import looks
 from medvlm_num.tasks.measuring.reading import Reading, Subject, look
 from medvlm_num.views import View, nearest_slice
 
-WORTH_A_CLOSER_LOOK = 0.1
+# These were set by hand, with the models of release 0.1.
+WORTH_A_CLOSER_LOOK = 0.1  # The model's confidence.
 MAX_FITTED_LOOKS = 4
+_ROOM = 1.5  # A view that is this much wider than a box, or than the scan, holds all of it.
+_FITS = (0.72, 1.4)  # A view's width over the one that its answer calls for.
+_GROWTH = 1.4  # Of an object that ran out of view.
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ def glance(volume: Volume, point_lps: np.ndarray, settings: ViewSettings) -> Sea
 
 def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *, hint_mm: float = 0.0) -> Search:
     """Widen while the thing at a point runs out of view, and then fit the view to it. `hint_mm` is a box's width."""
-    for field_mm in _widening(volume, max(settings.first_field_mm, 1.5 * hint_mm)):
+    for field_mm in _widening(volume, max(settings.first_field_mm, _ROOM * hint_mm)):
         reading = yield looks.point_view(volume, point_lps, settings, field_mm=field_mm), point_lps, 1
         if not _worth_following(reading):
             return Outcome(reading, settled=True)
@@ -68,7 +72,7 @@ def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *
 def _widening(volume: Volume, first_mm: float) -> list[float]:
     """Return the fields to try, up to the first that is well wider than the scan."""
     fields_mm, scan_mm = [min(first_mm, looks.MAX_FIELD_MM)], volume.field_mm
-    while fields_mm[-1] <= 1.5 * scan_mm and fields_mm[-1] * looks.WIDER <= looks.MAX_FIELD_MM:
+    while fields_mm[-1] <= _ROOM * scan_mm and fields_mm[-1] * looks.WIDER <= looks.MAX_FIELD_MM:
         fields_mm.append(fields_mm[-1] * looks.WIDER)
     return fields_mm
 
@@ -89,7 +93,7 @@ def _close_in(reading: Reading, point_lps: np.ndarray, settings: ViewSettings) -
             continue
         wanted_mm = looks.lesion_view(volume, reading.extent, settings).field_mm
         ends_in_view = is_vessel or settings.max_slices < 3 or not any(reading.open_ends)
-        if not reading.overflows and 0.72 < view.field_mm / wanted_mm < 1.4 and ends_in_view:
+        if not reading.overflows and _FITS[0] < view.field_mm / wanted_mm < _FITS[1] and ends_in_view:
             return Outcome(replace(reading, is_vessel=is_vessel), settled=True)
     return Outcome(replace(reading, is_vessel=is_vessel), settled=False)
 
@@ -118,7 +122,7 @@ def _next_extent(reading: Reading) -> looks.Extent:
     more = -(-more // 2) if open_low and open_high else more
     return replace(
         extent,
-        width_mm=extent.width_mm * (1.4 if reading.overflows else 1),
+        width_mm=extent.width_mm * (_GROWTH if reading.overflows else 1),
         k_low=max(extent.k_low - more * open_low, 0),
         k_high=min(extent.k_high + more * open_high, reading.view.volume.shape[2] - 1),
     )

@@ -13,10 +13,13 @@ from medvlm_num.tasks.measuring.scan_edge import edge_contact_mm
 from medvlm_num.tasks.measuring.search import Outcome
 from medvlm_num.views import UNITS, View
 
+SIZES_MM, MAX_SLICE_MM = (3.0, 200.0), 8.0  # What the training examples span.
+CUT_SHARE = 0.2  # Set by hand: an outline that runs along the scan's edge for this share of its width is cut by it.
+# A backbone that draws no outline has no fitted risk. These were set by hand for it, with the models of release 0.1.
 DECLINE_BELOW, REVIEW_BELOW = 0.5, 0.85  # The model's confidence that there is something to measure.
-SIZES_MM = (3.0, 200.0)
-MAX_SLICE_MM = 8.0
-CUT_SHARE = 0.2  # An outline that runs along the scan's edge for this share of its width is cut by it.
+_DIFFERS_MM = 2.5  # The least by which an answer must differ from its attention map for that to count.
+_WIDE_MM, _WIDE_SHARE = 6.0, 0.6  # An interval is wide if it is over both.
+_BESIDE_MM, _BESIDE_SHARE = 1.5, 0.05  # Together, how far outside its box the point may lie.
 
 
 def objections_to_any(
@@ -36,14 +39,14 @@ def objections_to_any(
         yield Objection("review", "unsettled", "closer looks did not agree on its extent: check the calipers")
     lengths_mm = {m.name: m.value if m.unit == "mm" else m.value**0.5 for m in measurements}
     if reading.focus is not None and any(
-        abs(calipers.outline_mm(name) - mm) > max(2.5, tolerance * mm) for name, mm in lengths_mm.items()
+        abs(calipers.outline_mm(name) - mm) > max(_DIFFERS_MM, tolerance * mm) for name, mm in lengths_mm.items()
     ):
         yield Objection(
             "review",
             "outline differs",
             "the answer and the outline that the model attended to disagree: check the calipers",
         )
-    if any(m.unit == "mm" and m.high - m.low > max(6.0, 0.6 * m.value) for m in measurements):
+    if any(m.unit == "mm" and m.high - m.low > max(_WIDE_MM, _WIDE_SHARE * m.value) for m in measurements):
         yield Objection("review", "wide interval", "its border is unclear, so the interval is wide: check the calipers")
     if not np.ptp(reading.numbers["long"]) and not settings.calibration:
         yield Objection(
@@ -56,8 +59,11 @@ def objections_to_lesion(outcome: Outcome, point_lps: np.ndarray) -> Iterator[Ob
     reading, view = outcome.reading, outcome.reading.view
     extent = reading.extent
     xy, k = view.xy_of(point_lps), view.volume.to_voxel(point_lps)[2]
-    beside_mm = np.max([reading.box[0] - xy, xy - reading.box[1]]) * view.field_mm / 100
-    if beside_mm > 1.5 + 0.05 * extent.width_mm or max(extent.k_low - k, k - extent.k_high) > abs(view.step) + 0.5:
+    beside_mm = np.max([reading.box[0] - xy, xy - reading.box[1]]) * view.field_mm / UNITS
+    if (
+        beside_mm > _BESIDE_MM + _BESIDE_SHARE * extent.width_mm
+        or max(extent.k_low - k, k - extent.k_high) > abs(view.step) + 0.5
+    ):
         yield Objection(
             "review", "beside point", "what was measured lies beside the point: check that it is the lesion meant"
         )
