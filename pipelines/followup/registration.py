@@ -13,7 +13,7 @@ from scipy import fft, ndimage
 from dicom_tools import Volume
 
 _ENDS = list(product((0, 1), repeat=3))
-# The rest were set by hand, on the simulated pairs of `benchmarks.followup`.
+# The rest were set by hand. `benchmarks.followup` tries them on simulated pairs.
 _LUNG_BELOW_HU, _LUNG_SHARE = -500, 0.2  # With this share of lung round it, a lesion is matched as in the lung.
 _BODY_STEP_MM = 6.0
 _BODY_WINDOW = (-1000, 400)

@@ -20,7 +20,7 @@ from pipelines.results.change import with_sizes
 if TYPE_CHECKING:
     from medvlm_num import Measurer
 
-# All of these were set by hand, on the simulated pairs of `benchmarks.followup`.
+# All of these were set by hand. `benchmarks.followup` tries them on simulated pairs.
 # Correlations of detail. Below the first of each pair nothing is trusted; below the second, a person must check.
 _BODY_LIKENESS = (0.25, 0.5)
 _LOCAL_LIKENESS = (0.2, 0.45)
@@ -28,10 +28,8 @@ _TRACE = 0.25  # Of a lesion's contrast; small vessels at its place show as much
 _MAX_RATIO = 2  # A greater change of size needs review.
 _SAME_RATIO = 1.2  # A lesion at the very place, and within this factor of its size, needs no search for a better one.
 _SEARCHED = 2  # The finder's candidates that are measured.
-_SURE_LIKENESS, _SLACK_MM = (
-    0.7,
-    (2, 8),
-)  # A match may be off by the first, and by the second per unit of likeness lacking.
+_SURE_LIKENESS = 0.7
+_SLACK_MM = (2, 8)  # A match may be off by the first, and by the second for each unit of likeness that it lacks.
 _OFF_CENTRE = 0.35  # How far a lesion's middle may move besides, in its sizes.
 _UNSIZED_MM = 8.0  # Stands in for a lesion that had gone.
 _FAINT_HU = 25  # A lesion with less contrast cannot be said to have gone.
