@@ -1,8 +1,9 @@
 """Score the bundled grounding model beside simpler methods, on tasks made from the validation patients.
 
-Run `python -m benchmarks.grounding VOLUMES.csv [--only tasks|sizes|speed|stock|codecs ...] [--quick]`.
+Run `python -m benchmarks.grounding VOLUMES.csv [--only tasks|sizes|speed|stock ...] [--quick]`.
 
-For `codecs`, the bundled encoder is frozen, and each variant trains a new projector and decoder on its cached features.
+`--second DIR` adds the classical method on the second builder's questions. `--compact BUNDLE` compares the codecs: that
+compact model's encoder is frozen, and each variant trains a new projector and decoder on its cached features.
 """
 
 from __future__ import annotations
@@ -18,19 +19,26 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.timing import MEDVLM, bundle, command, seconds
+from medvlm_num.checkpoint import load_model
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt, Reply
 from medvlm_num.tasks.grounding import TASKS, Question, read_answers, read_questions, report
+from medvlm_num.tasks.grounding.answers import Grounded
+from medvlm_num.tasks.grounding.compact_looks import Layered
+from medvlm_num.tasks.grounding.confidence import RIGHT_IOU, WRONG_IOU
 from medvlm_num.tasks.grounding.evidence import gather
 from medvlm_num.tasks.grounding.examples import GroundingExamples
-from medvlm_num.tasks.grounding.grounder import Grounded, Grounder
+from medvlm_num.tasks.grounding.grounder import Grounder
 from medvlm_num.tasks.grounding.run import GroundingRun, audit_answers
-from medvlm_num.tasks.grounding.scoring import iou, recorded
-from medvlm_num.tasks.grounding.wording import box_text, understand
+from medvlm_num.tasks.grounding.scoring import iou, parse_box, recorded
+from medvlm_num.tasks.grounding.understanding import shipped_reader, understand
+from medvlm_num.tasks.grounding.wording import box_text
 from pipelines.grounding import make_tasks
 
-PARTS = ("tasks", "sizes", "speed", "stock", "codecs")
+PARTS = ("tasks", "sizes", "speed", "stock")
 STOCK = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 CODECS: dict[str, dict[str, Any]] = {
     "Digit tokens": {"codec": {"name": "digits"}, "modix": {"entropy": "off"}},
@@ -73,8 +81,21 @@ def constant_boxes(training: Sequence[Question]) -> dict[str, Grounded]:
 
 def classical(question: Question) -> Grounded:
     """Answer by difference image or template matching alone. For a label, that leaves the body in the first image."""
-    evidence = gather(question.pictures(), understand(question.text, len(question.images)))[0]
+    pictures = question.pictures()
+    (request,) = understand(shipped_reader(), [(pictures, question.text)])
+    evidence = Layered.of(gather(pictures, request)[0])
     return Grounded(box_text(tuple(evidence.guess * evidence.to_pixels)))
+
+
+def calibration(questions: Sequence[Question], answers: Sequence[Grounded]) -> None:
+    overlaps = np.array([iou(parse_box(a.text), q.box) for q, a in zip(questions, answers, strict=True)])
+    noted, confidences = np.array([(bool(answer.notes), answer.confidence) for answer in answers], float).T
+    right, wrong, fifths = overlaps >= RIGHT_IOU, overlaps < WRONG_IOU, np.minimum(confidences * 5, 4).astype(int)
+    print(f"\nNoted: {noted[wrong].sum():.0f} of {wrong.sum()} wrong, {noted[right].sum():.0f} of {right.sum()} right.")
+    for own in (fifths == fifth for fifth in np.unique(fifths)):
+        print(
+            f"Of {own.sum()} with a confidence near {confidences[own].mean():.2f}, {right[own].mean():.2f} are right."
+        )
 
 
 def compare(grounder: Grounder, questions: Sequence[Question], training: Sequence[Question]) -> None:
@@ -87,8 +108,9 @@ def compare(grounder: Grounder, questions: Sequence[Question], training: Sequenc
     for source in ("mask", "threshold"):
         own = [index for index, found in enumerate(sources) if found == source]
         row(f"The same, {source} structures only", [questions[n] for n in own], [answers[n] for n in own])
-    blanks = [grounder([([0 * picture for picture in q.pictures()], q.text)])[0] for q in questions[::5]]
-    row("The same, on blank images", questions[::5], blanks)
+    blanks = [grounder([([0 * picture for picture in q.pictures()], q.text)])[0] for q in questions[::10]]
+    row("The same, on blank images", questions[::10], blanks)
+    calibration(questions, answers)
     print(f"\n{audit_answers(questions, answers)}\n", flush=True)
 
 
@@ -158,17 +180,22 @@ def codecs(teacher: NumberVLM, volumes: Path, questions: Sequence[Question], ste
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("volumes", type=Path)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--second", type=Path, metavar="DIR")
+    parser.add_argument("--compact", type=Path, metavar="BUNDLE")
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
     grounder, count = Grounder(device="cpu"), 4 if args.quick else 200
     print(f"| Method | n | {' | '.join(TASKS)} | Mean | Acc@0.5 | Strict |\n{'|---' * (len(TASKS) + 5)}|")
+    if args.second:
+        second = read_questions(args.second)
+        row("Classical, second set", second, [classical(question) for question in second])
     if "tasks" in args.only:
         compare(grounder, made(args.volumes, count), made(args.volumes, count // 2, split="train"))
     for per_task in sorted({4, count}) if "speed" in args.only else ():
         speed(grounder, made(args.volumes, per_task))
-    if "codecs" in args.only:
-        codecs(grounder.model, args.volumes, made(args.volumes, count), 2 if args.quick else 600)
+    if args.compact:
+        codecs(load_model(args.compact), args.volumes, made(args.volumes, count), 2 if args.quick else 600)
     for size in (256, 768) if "sizes" in args.only else ():
         questions = made(args.volumes, count // 4, size=size)
         row(f"Bundled model, {size} px", questions, answered(grounder, questions))

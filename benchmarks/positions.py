@@ -1,6 +1,6 @@
 """Compare the position options on grounding and measuring, at an equal short budget, on validation patients.
 
-Run `python -m benchmarks.positions [--volumes VOLUMES.csv] [--records RECORDS] [--quick]`.
+Run `python -m benchmarks.positions [--volumes VOLUMES.csv --compact BUNDLE] [--records RECORDS] [--quick]`.
 
 The encoder is frozen, and each option trains a new projector and decoder on its cached features.
 """
@@ -22,10 +22,10 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from benchmarks.ablation import FIELD_MM, Replay, Trial, student, train
 from benchmarks.grounding import StudentGrounder, answered, cached_batches, made, scores
+from medvlm_num.checkpoint import load_model
 from medvlm_num.model import NumberVLM
 from medvlm_num.positions import POSITIONS, FreezePositions
 from medvlm_num.prompt import Prompt
-from medvlm_num.tasks.grounding.grounder import Grounder
 from medvlm_num.tasks.grounding.run import audit_answers
 from medvlm_num.tasks.measuring import form
 from medvlm_num.tasks.measuring.looks import point_view
@@ -67,8 +67,8 @@ def students(teacher: NumberVLM, cached: Sequence[Any]) -> Iterator[tuple[str, N
         yield name, model, f"{1000 * (time.process_time() - started) / len(cached):.0f} | {added}"
 
 
-def grounding(volumes: Path, steps: int, per_task: int) -> None:
-    teacher, questions = Grounder(device="cpu").model, made(volumes, per_task)
+def grounding(volumes: Path, compact: Path, steps: int, per_task: int) -> None:
+    teacher, questions = load_model(compact), made(volumes, per_task)
     print(f"| Option | IoU | Outer error / centre | IoU, {OTHER_PX} px looks | ms a step | Parameters |\n{'|---' * 6}|")
     for name, model, cost in students(teacher, cached_batches(teacher, volumes, steps)):
         answers = answered(StudentGrounder(model, teacher), questions)
@@ -119,11 +119,14 @@ def measuring(records: str, encoder_steps: int, steps: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--volumes", type=Path, help="the list of scans, for grounding")
+    parser.add_argument("--compact", type=Path, help="a grounding model with a compact backbone, such as release 0.1's")
     parser.add_argument("--records", help="the records of the measuring model's recipe, for measuring")
     parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
+    if bool(args.volumes) != bool(args.compact):
+        parser.error("grounding takes both --volumes and --compact")
     if args.volumes:
-        grounding(args.volumes, *((2, 1) if args.quick else (200, 30)))
+        grounding(args.volumes, args.compact, *((2, 1) if args.quick else (200, 30)))
     if args.records:
         measuring(args.records, *((2, 2) if args.quick else (300, 150)))
 

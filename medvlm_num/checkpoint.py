@@ -20,7 +20,7 @@ from medvlm_num.lora import adapter_state, load_adapter, merged_state
 from medvlm_num.model import NumberVLM
 from medvlm_num.settings import Settings
 
-FORMAT = 2  # It only adds to format 1: the outline backbone, and settings that have defaults.
+FORMAT = 2  # It only adds to format 1: the outline and comparing backbones, and settings that have defaults.
 WEIGHTS, SETTINGS = "models/model.pt", "models/model.json"
 
 
@@ -28,7 +28,7 @@ def save_model(model: NumberVLM, folder: str | os.PathLike[str]) -> None:
     """Write a model into a bundle folder. Neither file is ever left half written."""
     origin = model.backbone.origin
     state = adapter_state(model) if origin else merged_state(model)
-    if model.settings.backbone["name"] == "outline":
+    if model.settings.backbone["name"] in ("outline", "comparing"):
         state = {name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in state.items()}
     with replacing(Path(folder) / SETTINGS) as settings, replacing(Path(folder) / WEIGHTS) as weights:
         torch.save({name: tensor.cpu() for name, tensor in state.items()}, weights)

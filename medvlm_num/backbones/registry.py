@@ -10,7 +10,12 @@ from dicom_tools import InputError
 from medvlm_num.backbones.base import Backbone
 
 # Imported on use: the bundled model does not wait for transformers' auto classes.
-BACKBONES = {"outline": "OutlineBackbone", "compact": "CompactBackbone", "pretrained": "PretrainedBackbone"}
+BACKBONES = {
+    "outline": "OutlineBackbone",
+    "comparing": "ComparingBackbone",
+    "compact": "CompactBackbone",
+    "pretrained": "PretrainedBackbone",
+}
 
 
 def make_backbone(name: str, **options: Any) -> Backbone:

@@ -22,12 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         own.add_argument("--json", action="store_true", help="print the result as JSON")
         return own.add_argument
 
-    add = action("make", _make, "make the eight tasks from CT and masks; cross-modal means across CT windows")
-    add("volumes", type=Path, metavar="VOLUMES.csv", help="a list with the columns image, labels and split")
+    add = action("make", _make, "make the eight tasks from CT, MR or PET scans and their masks")
+    add("volumes", type=Path, metavar="VOLUMES.csv", help="a list with the columns image, labels, modality and split")
     add("--split", help="use only the rows of this split, such as val")
     add("--per-task", type=int, default=100, metavar="N", help="questions for each task (default: 100)")
     add("--seed", type=int, default=0, metavar="K", help="another seed gives other questions (default: 0)")
-    add("--size", type=int, default=336, metavar="PX", help="the side of an image (default: 336)")
+    add("--size", type=int, default=336, metavar="PX", help="the longer side of an image (default: 336)")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for Task*.json and the images")
 
     add = action("run", _run, "answer questions and score the answers; run it again to resume")
@@ -58,7 +58,6 @@ def _make(args: argparse.Namespace) -> int:
         print_json(result)
     else:
         print(f"Wrote {args.per_task} questions for each of {len(result['tasks'])} tasks to {args.out}.")
-        print("The cross-modal task compares CT windows of one slice, not two modalities.")
     return 1 if result["skipped"] else 0
 
 

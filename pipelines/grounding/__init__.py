@@ -1,4 +1,4 @@
-"""Write MedSeq-format tasks made from a user's CT."""
+"""Write MedSeq-format tasks made from a user's scans."""
 
 from pipelines.grounding.make import make_tasks
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from tqdm import tqdm
 
 from dicom_tools import InputError
 from medvlm_num.tasks.grounding import TASKS
-from medvlm_num.tasks.grounding.cases import read_cases
+from medvlm_num.tasks.grounding.case_lists import read_cases
 from medvlm_num.tasks.grounding.maker import Made, TaskMaker
+from medvlm_num.tasks.grounding.phrasing import worded
 
 FORMAT = 1
 MANIFEST = "made.json"
@@ -44,7 +46,8 @@ def make_tasks(
         records = []
         try:
             for index in tqdm(range(per_task), desc=task, leave=False, disable=None):
-                made = maker.make(task, np.random.default_rng([seed, number, index]))
+                made = maker.make(task, rng := np.random.default_rng([seed, number, index]))
+                made = replace(made, text=worded(made.request, len(made.pictures), rng).text)
                 records.append({"task": task, **_saved(made, folder, f"Task{number}/{index:05}")})
         except InputError as error:
             skipped[task] = str(error)

@@ -1,4 +1,4 @@
-"""MedSeq-format grounding: files, scores, tasks made from CT, and answering. These exports import no torch."""
+"""MedSeq-format grounding: files, scores, tasks made from scans, and answering. These exports import no torch."""
 
 from medvlm_num.tasks.grounding.questions import TASKS, Question, read_questions
 from medvlm_num.tasks.grounding.scoring import Recorded, iou, parse_box, read_answers, report

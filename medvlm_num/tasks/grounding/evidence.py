@@ -1,175 +1,134 @@
-"""What comparing a question's images shows, laid over the image that may hold the answer."""
+"""What correlation shows of a question's images, laid over the image that may hold the answer."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from medvlm_num.tasks.grounding import matching, wording
-from medvlm_num.tasks.grounding.matching import ZOOMS, resized
-from medvlm_num.tasks.grounding.wording import Box, Request
+from medvlm_num.tasks.grounding.marks import drawn_box, painted_out
+from medvlm_num.tasks.grounding.pictures import grey, resized, shrunk, sides
+from medvlm_num.tasks.grounding.pieces import CERTAIN, cut_free, find_piece
+from medvlm_num.tasks.grounding.wording import Request
 
-WORKING_PX = 256  # Every target is compared at this size, so the files' resolution hardly matters.
+WORKING_PX = 384  # Larger images are shrunk to this.
+MIN_WORKING_PX = 8
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """One candidate image, at the working size.
+    """One candidate image. Boxes are in the pixels of `picture`, and what a kind of question lacks is None.
 
     Attributes:
         image: Its place in the question, from 0.
-        layers: uint8 [height, width, 3]: the image, the reference aligned to it, and a marker of the likely answer.
-        guess: The box that the comparison alone suggests. For a label, that is the whole body.
-        to_pixels: Multiplies a box into the image's own pixels.
+        picture, to_pixels: The image at the working size, and what multiplies a box into its own pixels.
+        reference, marked: The image to compare it with, and the box of the thing to find in that one's pixels.
+        aligned: The reference, in grey, moved to where it fits best.
+        trace: uint8: how much each pixel has changed, or the shape of a cut-out where it fits best.
+        guess, likeness: The box that correlation alone suggests, and how well it fits, up to 1.
+        place: The marked box, at the same place in this image's frame.
+        band, line, crossing: If the two are cuts of one volume: the marked box's span along the line that they share,
+            that line, and how well it fits.
+        lacks_mark: Whether a box should have been drawn or written and was not, so that `marked` is the whole image.
     """
 
     request: Request
     image: int
-    layers: np.ndarray
-    guess: np.ndarray
+    picture: np.ndarray
     to_pixels: np.ndarray
+    reference: np.ndarray | None = None
+    marked: np.ndarray | None = None
+    aligned: np.ndarray | None = None
+    trace: np.ndarray | None = None
+    guess: np.ndarray | None = None
+    likeness: float = 0.0
+    place: np.ndarray | None = None
+    band: np.ndarray | None = None
+    line: np.ndarray | None = None
+    crossing: float = 0.0
+    lacks_mark: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the image is of one shade, or a difference was asked for and there is none."""
+        return not np.ptp(self.picture) or (self.trace is not None and not self.trace.any())
 
 
 def gather(pictures: Sequence[np.ndarray], request: Request) -> list[Evidence]:
     """Compare the images that a request concerns. There is one result, unless the image is itself in question."""
-    found = []
-    for image in range(len(pictures)) if request.target is None else [request.target]:
-        height, width = pictures[image].shape[:2]
-        zoom = WORKING_PX / max(height, width)
-        target = resized(_grey(pictures[image]), width * zoom, height * zoom)
-        other, marker, guess = _COMPARISONS[request.kind](target, pictures[request.reference], request, zoom)
-        to_pixels = np.tile([width / target.shape[1], height / target.shape[0]], 2)
-        found.append(Evidence(request, image, cv2.merge([target, other, marker]), np.array(guess, float), to_pixels))
+    images = range(len(pictures)) if request.target is None else [request.target]
+    found = [alone(pictures, request, image) for image in images]
+    compare = _COMPARISONS.get(request.kind)
+    return [compare(evidence, pictures[request.reference]) for evidence in found] if compare else found
+
+
+def gather_either_way(pictures: Sequence[np.ndarray], request: Request) -> list[Evidence]:
+    """Words often leave open which of two images is the piece. It is the one that is surely found in the other."""
+    found = gather(pictures, request)
+    if len(pictures) == 2 and request.kind in (wording.CUTOUT, wording.PATCH) and found[0].likeness < CERTAIN:
+        turned = replace(request, kind=wording.CUTOUT, target=request.reference, reference=found[0].image)
+        if (other := gather(pictures, turned))[0].likeness >= CERTAIN:
+            return other
     return found
 
 
-Compared = tuple[np.ndarray, np.ndarray, Box]
+def alone(pictures: Sequence[np.ndarray], request: Request, image: int) -> Evidence:
+    """Return an image's evidence before any comparison."""
+    picture = _working(pictures[image])
+    return Evidence(request, image, picture, sides(pictures[image]) / sides(picture))
 
 
-def _label(target: np.ndarray, reference: np.ndarray, request: Request, zoom: float) -> Compared:
-    smooth = cv2.blur(target, (5, 5))
-    body = _bounds(smooth > int(smooth.min()) + 25)
-    # With nothing to compare, the spare layers tell a close look where in the body it is.
-    x, y = (
-        np.interp(np.arange(n), body[axis::2], (0, 255)).astype(np.uint8) for axis, n in enumerate(target.shape[::-1])
-    )
-    return np.tile(x, (len(y), 1)), np.tile(y[:, None], len(x)), body
+def _working(picture: np.ndarray) -> np.ndarray:
+    small = shrunk(picture, WORKING_PX)
+    return resized(small, *sides(small)[:2].clip(MIN_WORKING_PX)) if min(small.shape[:2]) < MIN_WORKING_PX else small
 
 
-def _difference(target: np.ndarray, reference: np.ndarray, request: Request, zoom: float) -> Compared:
-    other = resized(_grey(reference), *target.shape[::-1])
-    shift = matching.find_shift(other, target)
-    # Where the reference does not reach, the target stands in for it and nothing differs.
-    flags, border = cv2.INTER_LINEAR, cv2.BORDER_TRANSPARENT
-    other = cv2.warpAffine(other, shift[:2], target.shape[::-1], target.copy(), flags, border)
-    signed = cv2.GaussianBlur(cv2.subtract(target, other, dtype=cv2.CV_32F), (5, 5), 0.8)
-    change = np.abs(signed)
-    slack = cv2.morphologyEx(target, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))  # Edges never cancel exactly.
-    evidence = cv2.blur(change - np.float32(0.05) * slack, (7, 7))
-    _, peak, _, (x, y) = cv2.minMaxLoc(evidence)
-    _, pieces = cv2.connectedComponents((evidence >= min(peak, max(7.0, 0.25 * peak))).view(np.uint8))
-    return other, cv2.convertScaleAbs(change, alpha=8), _bounds(pieces == pieces[y, x])
+def _difference(evidence: Evidence, reference: np.ndarray) -> Evidence:
+    pair = resized(_working(reference), *evidence.picture.shape[1::-1]), evidence.picture
+    aligned, change, box, share = matching.find_change(*(pair if pair[0].ndim == pair[1].ndim else map(grey, pair)))
+    return replace(evidence, aligned=grey(aligned), trace=change, guess=np.array(box, float), likeness=share)
 
 
-def _view(target: np.ndarray, reference: np.ndarray, request: Request, zoom: float) -> Compared:
-    other, box = _unmarked(reference, request.box)
-    axis, row = matching.find_crossing(other, box, target)
-    start, end = np.array(box[axis::2]) * target.shape[1] / other.shape[1 - axis]
-    half = np.sqrt((box[2] - box[0]) * (box[3] - box[1])) / 2
-    band, line = np.zeros_like(target), np.zeros_like(target)
-    band[:, round(start) : round(end)] = 255
-    line[max(row - 1, 0) : row + 2, round(start) : round(end)] = 255
-    return band, line, (start, max(row - half, 0), end, min(row + 1 + half, len(target)))
+def _marked(evidence: Evidence, reference: np.ndarray) -> Evidence:
+    """Whether the two show one plane or crossing ones is left to the model, so both are tried."""
+    drawn, written = drawn_box(reference), evidence.request.box
+    box = np.array(written or (drawn[0] if drawn else (0, 0, *reference.shape[1::-1])), float)
+    small = _working(painted_out(reference, drawn[1]) if drawn else reference)
+    corners = np.sort((box * sides(small) / sides(reference)).reshape(2, 2), axis=0)
+    low = corners[0].clip(0, sides(small)[:2] - 1)
+    box, first, second = np.append(low, corners[1].clip(low + 1, sides(small)[:2])), grey(small), grey(evidence.picture)
+    found, likeness = matching.find_region(first, box, second)
+    band, line, crossing = matching.find_crossing(first, box, second)
+    aligned, place = cv2.warpAffine(first, found[:2], second.shape[::-1]), box / sides(first) * sides(second)
+    evidence = replace(evidence, reference=small, marked=box, place=place, lacks_mark=not (drawn or written))
+    evidence = replace(evidence, aligned=aligned, guess=matching.mapped(box, found), likeness=likeness)
+    return replace(evidence, band=band, line=line, crossing=crossing)
 
 
-def _match(target: np.ndarray, reference: np.ndarray, request: Request, zoom: float) -> Compared:
-    other, box = _unmarked(reference, request.box)
-    centre, sides = np.add(box[:2], box[2:]) / 2, np.subtract(box[2:], box[:2])
-    reach = np.maximum(0.6 * sides, 0.26 * WORKING_PX)  # A structure is recognised by its surroundings too.
-    (left, top), (right, bottom) = (centre - reach).clip(0).astype(int), (centre + reach).astype(int)
-    around = other[top:bottom, left:right]
-    template, picture = (matching.local_edges(resized(p, p.shape[1] / 2, p.shape[0] / 2)) for p in (around, target))
-    found = matching.find_template(template, picture, [np.multiply(template.shape[::-1], z) for z in ZOOMS[1:-1]])
-    to_template = np.linalg.inv(
-        matching.placement((left, top, left + around.shape[1], top + len(around)), *template.shape[::-1])
-    )
-    found = matching.placement((0, 0, target.shape[1], len(target)), *picture.shape[::-1]) @ found @ to_template
-    marker = np.zeros_like(other)
-    marker[round(box[1]) : round(box[3]), round(box[0]) : round(box[2])] = 255
-    return *_aligned((other, marker), found, target), _mapped(box, found)
-
-
-def _cutout(target: np.ndarray, reference: np.ndarray, request: Request, zoom: float) -> Compared:
-    grey = _grey(reference)
-    x1, y1, x2, y2 = map(int, _bounds(grey > 0))
-    size = min((x2 - x1) * zoom, target.shape[1]), min((y2 - y1) * zoom, len(target))
-    cutout, cover = (resized(p.astype(np.float32), *size) for p in (grey[y1:y2, x1:x2], grey[y1:y2, x1:x2] > 0))
-    found = matching.find_cutout(cutout / np.maximum(cover, 1e-3), cover, target)
-    layers = cv2.convertScaleAbs(cutout), cv2.convertScaleAbs(cover, alpha=255)
-    return *_aligned(layers, found, target), _mapped((0, 0, cover.shape[1], len(cover)), found)
-
-
-def _patch(target: np.ndarray, reference: np.ndarray, request: Request, zoom: float) -> Compared:
-    patch = resized(_grey(reference), *np.minimum(np.multiply(reference.shape[1::-1], zoom), WORKING_PX))
-    sizes = [np.multiply(patch.shape[::-1], z) for z in ZOOMS]
-    if patch.shape == target.shape:  # The crop was stretched to its source's size, so its own is unknown.
-        sizes = [np.multiply(target.shape[::-1], z) for z in product(np.geomspace(0.15, 0.9, 14), repeat=2)]
-    found = matching.find_template(patch, target, sizes)
-    return *_aligned((patch, np.full_like(patch, 255)), found, target), _mapped(
-        (0, 0, patch.shape[1], len(patch)), found
-    )
+def _piece(evidence: Evidence, reference: np.ndarray) -> Evidence:
+    target = grey(evidence.picture)
+    small = _working(resized(reference, *(sides(reference) / evidence.to_pixels)[:2]))
+    box, cover, place = np.array([0, 0, *small.shape[1::-1]]), None, None
+    if evidence.request.kind == wording.CUTOUT:
+        box, cover = cut_free(grey(small))
+        place = box / sides(small) * sides(target)
+    piece = grey(small)[box[1] : box[3], box[0] : box[2]]
+    guess, likeness = find_piece(piece, cover, target, place)
+    size = np.maximum(guess[2:] - guess[:2], 1)
+    layers = [resized(each, *size) for each in (piece, np.full_like(piece, 255) if cover is None else 255 * cover)]
+    found = matching.placement(guess, *layers[0].shape[::-1])[:2]
+    aligned, trace = (cv2.warpAffine(layer, found, target.shape[::-1]) for layer in layers)
+    evidence = replace(evidence, aligned=aligned, trace=trace, guess=guess, likeness=likeness)
+    return evidence if cover is None else replace(evidence, reference=small, marked=box.astype(float), place=place)
 
 
 _COMPARISONS = {
-    wording.LABEL: _label,
     wording.DIFFERENCE: _difference,
-    wording.VIEW: _view,
-    wording.MATCH: _match,
-    wording.CUTOUT: _cutout,
-    wording.PATCH: _patch,
+    wording.VIEW: _marked,
+    wording.MATCH: _marked,
+    wording.CUTOUT: _piece,
+    wording.PATCH: _piece,
 }
-
-
-def _grey(picture: np.ndarray) -> np.ndarray:
-    return picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
-
-
-def _bounds(mask: np.ndarray) -> Box:
-    """Return the box round a boolean image's true pixels, or the whole image if there are none."""
-    x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
-    return (x, y, x + width, y + height) if width else (0, 0, mask.shape[1], len(mask))
-
-
-def _unmarked(picture: np.ndarray, written: Box | None) -> tuple[np.ndarray, Box]:
-    """Return a reference at the working size with its red box painted out, and that box."""
-    grey = _grey(picture).copy()
-    red = cv2.inRange(picture, (150, 0, 0), (255, 90, 90)) if picture.ndim == 3 else np.zeros_like(grey)  # type: ignore[call-overload]
-    drawn = _bounds(red > 0)
-    if red.any():
-        near = np.s_[max(int(drawn[1]) - 4, 0) : int(drawn[3]) + 4, max(int(drawn[0]) - 4, 0) : int(drawn[2]) + 4]
-        clear, side = red[near] == 0, (max(grey.shape) // 100 + 3) | 1
-        total, count = (cv2.blur(p.astype(np.float32), (side, side)) for p in (grey[near] * clear, clear))
-        np.copyto(grey[near], total / np.maximum(count, 1e-3), "unsafe", ~clear)
-    zoom = WORKING_PX / max(grey.shape)
-    small = resized(grey, grey.shape[1] * zoom, len(grey) * zoom)
-    corners = np.sort(np.reshape(written or drawn, (2, 2)) * zoom, axis=0)
-    low = np.minimum(corners[0], np.subtract(small.shape[::-1], 1))
-    return small, (*low, *np.clip(corners[1], low + 1, small.shape[::-1]))
-
-
-def _aligned(
-    layers: tuple[np.ndarray, np.ndarray], found: np.ndarray, target: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    first, second = (cv2.warpAffine(layer, found[:2], target.shape[::-1]) for layer in layers)
-    return first, second
-
-
-def _mapped(box: Box, found: np.ndarray) -> Box:
-    """Map a box's centre and sides. Mapping its corners would enlarge a turned box."""
-    centre = found[:2] @ (*(np.add(box[:2], box[2:]) / 2 - 0.5), 1) + 0.5
-    half = np.sqrt(found[:2, :2] ** 2 @ (np.subtract(box[2:], box[:2]) / 2) ** 2)
-    return (*(centre - half), *(centre + half))

@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from dicom_tools import InputError
-from medvlm_num.backbones.compact import CompactBackbone
-from medvlm_num.backbones.vocabulary import tokens
+from medvlm_num.backbones.comparing import ComparingBackbone
+from medvlm_num.backbones.words import WordBackbone
 from medvlm_num.bundles import bundle_path
 from medvlm_num.devices import pick_device
 from medvlm_num.generation import generate
@@ -21,35 +22,31 @@ from medvlm_num.memory import TO_ANSWER, memory_advice
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import Prompt, Reply
 from medvlm_num.sources import find_model
-from medvlm_num.tasks.grounding import wording
-from medvlm_num.tasks.grounding.evidence import gather
-from medvlm_num.tasks.grounding.looks import BOX, FOUND, NOTHING, Look, whole_prompt
-from medvlm_num.tasks.grounding.scoring import iou, parse_box
+from medvlm_num.tasks.grounding import answers, compact_looks, confidence, wording
+from medvlm_num.tasks.grounding.answers import Grounded
+from medvlm_num.tasks.grounding.compact import answer_by_looks
+from medvlm_num.tasks.grounding.evidence import gather_either_way
+from medvlm_num.tasks.grounding.labels import TaughtLabels
+from medvlm_num.tasks.grounding.scoring import parse_box
+from medvlm_num.tasks.grounding.search import ANCHOR, BOX, Trace, traces
+from medvlm_num.tasks.grounding.understanding import BUNDLED, Asked, shipped_reader, understand
+from medvlm_num.tasks.grounding.whole import whole_prompt
 from medvlm_num.text import join_numbers
-from medvlm_num.views import mean_in_box
+from medvlm_num.views import UNITS, mean_in_box
 
-BUNDLED = "medseq_grounding"
-LOOKS = 4
 FORMAT_INSTRUCTION = " Answer with the box in pixels as (x1,y1),(x2,y2)."
+_CLEAR = 0.7  # The least sureness of the reader that draws no note.
+_UNCALIBRATED_CUTOFF = 0.5  # For the IoU that the encoder expects, in a model without a fitted confidence.
 
-Asked = tuple[Sequence[np.ndarray], str]
 
+def boxes_said(model: NumberVLM, found: Sequence[Trace]) -> list[tuple[np.ndarray, Reply]]:
+    """Ask the decoder for each search's box, and return it in the image's pixels, with the reply.
 
-@dataclass(frozen=True)
-class Grounded:
-    """An answer.
-
-    Attributes:
-        text: As the benchmark records it, with the box in the image's own pixels.
-        notes: Why it should be doubted, if it should.
-        attention: The compact model's mean attention inside the box that it gives.
-        strides: The stride that MODIX gave each image in the last pass.
+    Where the decoder says no box, the one that it was to correct stands.
     """
-
-    text: str
-    notes: tuple[str, ...] = ()
-    attention: float | None = None
-    strides: Sequence[float] = ()
+    replies = generate(model, [trace.prompt() for trace in found], max_tokens=32, max_numbers=4, draft=BOX)
+    units = [reply.numbers[:4, 0] if len(reply.numbers) >= 4 else ANCHOR for reply in replies]
+    return [(trace.to_pixels(own), reply) for trace, own, reply in zip(found, units, replies, strict=True)]
 
 
 class Grounder:
@@ -62,6 +59,7 @@ class Grounder:
     Attributes:
         identity: Changes with the model.
         batch_size: How many questions to ask at a time.
+        taught: The labels that a model of the bundled design was trained on.
     """
 
     @memory_advice(TO_ANSWER)
@@ -74,15 +72,47 @@ class Grounder:
             source = find_model(model or bundle_path(BUNDLED))
             self.name, self.identity, model = Path(source.name).name, source.hash(), source.load(device)
         self.model = model.to(pick_device(device)).eval()
-        self.batch_size = 32 if isinstance(model.backbone, CompactBackbone) else 1
-        if isinstance(model.backbone, CompactBackbone) and not model.settings.grounds:
+        self.batch_size = 32 if isinstance(model.backbone, WordBackbone) else 1
+        self.taught = TaughtLabels(model.backbone.taught if isinstance(model.backbone, ComparingBackbone) else ())
+        if isinstance(model.backbone, WordBackbone) and not model.settings.grounds:
             raise InputError(f"the model {self.name} was not trained to ground: train it with the {BUNDLED} bundle")
 
+    @memory_advice(TO_ANSWER)
     def __call__(self, questions: Sequence[Asked]) -> list[Grounded]:
         """Answer a batch of (pictures, text)."""
-        if isinstance(self.model.backbone, CompactBackbone):
-            return self._by_looks(questions, self.model.backbone.vocabulary.ids)
-        return [self._whole(pictures, text) for pictures, text in questions]
+        backbone = self.model.backbone
+        if not (questions and isinstance(backbone, WordBackbone)):
+            return [self._whole(pictures, text) for pictures, text in questions]
+        requests = understand(
+            backbone.reader if isinstance(backbone, ComparingBackbone) else shipped_reader(), questions
+        )
+        requests = [replace(request, label=self.taught.spelt(request.label)) for request in requests]
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            candidates = list(pool.map(gather_either_way, [pictures for pictures, _ in questions], requests))
+        if not isinstance(backbone, ComparingBackbone):
+            return answer_by_looks(candidates, self._generate, self.model.settings.views, backbone.vocabulary.ids)
+        found = traces(backbone, candidates)
+        said = zip(found, boxes_said(self.model, found), strict=True)
+        return [self._conclusion(trace, box, reply) for trace, (box, reply) in said]
+
+    def _conclusion(self, trace: Trace, box: np.ndarray, reply: Reply) -> Grounded:
+        evidence, look, fit = trace.evidence, trace.close.look, self.model.settings.calibration
+        request = evidence.request
+        chance = request.sureness * confidence.confidence(confidence.signs(trace, self.taught), fit) if fit else None
+        doubts = {
+            answers.DOUBTFUL: trace.promise < _UNCALIBRATED_CUTOFF
+            if chance is None
+            else chance < fit[confidence.CUTOFF],
+            answers.UNTAUGHT: request.kind == wording.LABEL and request.label not in self.taught,
+            answers.UNCLEAR: request.sureness < _CLEAR,
+            answers.NOTHING_TO_SEE: evidence.is_empty,
+            answers.UNCORRECTED: len(reply.numbers) < 4,
+            answers.UNMARKED: evidence.lacks_mark,
+        }
+        notes = tuple(note for note, holds in doubts.items() if holds)
+        attention = mean_in_box(trace.close.chances, look.to_look(box / evidence.to_pixels) * UNITS / look.size)
+        text, rounded = wording.answer_text(evidence.image, tuple(box)), None if chance is None else round(chance, 3)
+        return Grounded(text, notes, attention, answers.strides_of(reply), rounded)
 
     def _whole(self, pictures: Sequence[np.ndarray], text: str) -> Grounded:
         trained = self.model.settings.grounds
@@ -95,53 +125,11 @@ class Grounder:
             x1, y1, x2, y2 = (edge / zoom for edge in parse_box(text))
             named = [image for image in wording.named_images(text, len(pictures)) if 0 <= image < len(pictures)]
             text = wording.answer_text(named[-1], (x1, y1, x2, y2)) if named else wording.box_text((x1, y1, x2, y2))
-        return Grounded(text, () if trained else ("the model was not trained to ground",), strides=_strides(reply))
-
-    def _ask(self, looks: Sequence[Look]) -> list[Reply]:
-        views = self.model.settings.views
-        return self._generate([look.prompt(look.crop(look.evidence.layers, look.size(views))) for look in looks])
+        return Grounded(text, () if trained else (answers.UNTRAINED,), strides=answers.strides_of(reply))
 
     def _generate(self, prompts: Sequence[Prompt]) -> list[Reply]:
         # The benchmark always has an answer, so doubt goes into a note and the likeliest box is still given.
-        (nothing,) = self.model.backbone.answer_ids(NOTHING)
-        return generate(self.model, prompts, max_tokens=32, max_numbers=4, draft=BOX, never_open_with=nothing)
-
-    def _by_looks(self, questions: Sequence[Asked], known: dict[str, int]) -> list[Grounded]:
-        """Take a wide look at each candidate image, then closer ones at the likeliest."""
-        candidates = [gather(pictures, wording.understand(text, len(pictures))) for pictures, text in questions]
-        wide = [[Look.first(evidence) for evidence in found] for found in candidates]
-        replies = iter(self._ask([look for own in wide for look in own]))
-        steps = [
-            [max(((look, next(replies)) for look in own), key=lambda step: step[1].opening[known[FOUND]])]
-            for own in wide
-        ]
-        for _look in range(LOOKS - 1):
-            rows = [(own, box) for own in steps if (box := _box(*own[-1])) is not None]
-            looks = [Look.at(own[-1][0].evidence, box) for own, box in rows]
-            for (own, _), look, reply in zip(rows, looks, self._ask(looks) if looks else (), strict=True):
-                own.append((look, reply))
-        return [_conclusion(own, known) for own in steps]
-
-
-def _strides(reply: Reply) -> list[float]:
-    return np.ravel(reply.strides["slices"]).tolist()
-
-
-def _box(look: Look, reply: Reply) -> np.ndarray | None:
-    return look.to_working(reply.numbers[:4, 0]) if len(reply.numbers) >= 4 else None
-
-
-def _conclusion(steps: Sequence[tuple[Look, Reply]], known: dict[str, int]) -> Grounded:
-    evidence = steps[0][0].evidence
-    notes = [] if set(tokens(evidence.request.label)) <= known.keys() else ["the model was not trained on this label"]
-    answered = [(look, reply, box) for look, reply in steps if (box := _box(look, reply)) is not None]
-    if not answered:
-        return Grounded("It is in none of the images.", (*notes, "nothing was found"))
-    look, reply, box = answered[-1]
-    if steps[0][1].opening[known[FOUND]] < 0.5:
-        notes.append("the model doubts that the target is there")
-    if len(answered) < LOOKS or iou(answered[-2][2].tolist(), box.tolist()) < 0.7:
-        notes.append("the looks disagree")
-    attention = None if reply.focus is None else mean_in_box(reply.focus[0], look.to_units(box))
-    text = wording.answer_text(evidence.image, tuple(box * evidence.to_pixels))
-    return Grounded(text, tuple(notes), attention, _strides(reply))
+        (nothing,) = self.model.backbone.answer_ids(compact_looks.NOTHING)
+        return generate(
+            self.model, prompts, max_tokens=32, max_numbers=4, draft=compact_looks.BOX, never_open_with=nothing
+        )

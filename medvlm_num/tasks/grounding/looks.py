@@ -1,115 +1,132 @@
-"""How a question is put to a model: as looks at part of one image, or whole.
-
-The compact model takes looks. In one, x and y run from 0 to 100 across the field, whatever its size and shape.
-A pretrained model reads all the images and the question itself, with boxes in pixels.
-"""
+"""What the bundled model is shown: a wide look at a candidate image, and close looks at places in it."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from medvlm_num.prompt import NUM, Prompt
-from medvlm_num.settings import ViewSettings
+from medvlm_num.backbones.comparing_encoder import COLOURS, HINTS, MARK, Scene
 from medvlm_num.tasks.grounding import wording
 from medvlm_num.tasks.grounding.evidence import Evidence
-from medvlm_num.tasks.grounding.matching import resized
-from medvlm_num.views import UNITS
+from medvlm_num.tasks.grounding.pictures import box_of, cropped, grey, resized, rgb, sides
 
-FOUND, NOTHING = "box", "nothing"
-BOX = f"{FOUND} {NUM} {NUM} {NUM} {NUM}"
-WHOLE_PX = 392  # Larger images are shrunk to this for a pretrained model, whose numbers end at 400.
-_MIN_FIELD_PX, _MAX_ASPECT = 28, 2.5
+WIDE_PX, CLOSE_PX = 112, 64
+# The model tells a crossing cut from a like plane by the pictures, whatever the question calls it.
+FAMILIES = {
+    wording.DIFFERENCE: 0,
+    wording.VIEW: 1,
+    wording.MATCH: 1,
+    wording.CUTOUT: 2,
+    wording.PATCH: 3,
+    wording.LABEL: 4,
+}
+_MARGIN, _MAX_ASPECT = 1.7, 2.5
+_LEAST_FIELD = 0.15  # Of a close look, as a share of the image.
+_CONTENT_PX, _CONTENT_CONTRAST = 56, 12
+
+
+def content_field(picture: np.ndarray, keep: np.ndarray | None = None) -> np.ndarray:
+    """Return a box of the picture's own shape that leaves out its plain margins, but not the box `keep`."""
+    small = resized(grey(picture), _CONTENT_PX, _CONTENT_PX)
+    busy = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > _CONTENT_CONTRAST
+    rim = np.concatenate([small[0], small[-1], small[:, 0], small[:, -1]])
+    busy |= np.abs(small - np.median(rim)) > _CONTENT_CONTRAST / 3
+    shares = np.array(box_of(busy) if busy.any() else (0, 0, _CONTENT_PX, _CONTENT_PX)) / _CONTENT_PX
+    if keep is not None:
+        kept = (keep / sides(picture)).clip(0, 1)
+        shares = np.append(np.minimum(shares[:2], kept[:2]), np.maximum(shares[2:], kept[2:]))
+    side = np.clip((shares[2:] - shares[:2]).max() * 1.04, 0.5, 1)
+    low = ((shares[:2] + shares[2:] - side) / 2).clip(0, 1 - side)
+    return (np.append(low, low + side) * sides(picture)).round().astype(int)
+
+
+def close_field(picture: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Return the field round a box, in whole pixels. It may reach a little beyond the picture."""
+    shares = (box / sides(picture)).clip(0, 1)
+    extent = np.maximum(np.abs(shares[2:] - shares[:2]) * _MARGIN, _LEAST_FIELD)
+    extent = np.maximum(extent, extent.max() / _MAX_ASPECT)
+    centre, beyond = (shares[:2] + shares[2:]) / 2, 0.12 * np.minimum(extent, 1)
+    low, high = np.maximum(centre - extent / 2, -beyond), np.minimum(centre + extent / 2, 1 + beyond)
+    return np.append(np.floor(low * sides(picture)[:2]), np.ceil(high * sides(picture)[:2])).astype(int)
 
 
 @dataclass(frozen=True)
 class Look:
-    """A field of view on a candidate image.
-
-    Attributes:
-        field: x1, y1, x2, y2 in whole working pixels. It may reach beyond the image.
-        overview: Whether it shows the whole body, to find a label in.
-    """
+    """A field of view on a candidate image, in whole working pixels, and the side at which it is seen."""
 
     evidence: Evidence
     field: np.ndarray
-    overview: bool = False
+    size: int
 
     @classmethod
-    def first(cls, evidence: Evidence) -> Look:
-        """Look widely round what the comparison suggests."""
-        kind = evidence.request.kind
-        if kind == wording.LABEL:
-            return cls(evidence, cls.at(evidence, evidence.guess, 1.06).field, overview=True)
-        return cls.at(evidence, evidence.guess, (2.6, 3.5) if kind == wording.VIEW else 1.8)
+    def wide(cls, evidence: Evidence) -> Look:
+        """Look at all that the image shows."""
+        return cls(evidence, content_field(evidence.picture, evidence.guess), WIDE_PX)
 
     @classmethod
-    def at(cls, evidence: Evidence, box: np.ndarray, margin: float | Sequence[float] = 1.6) -> Look:
-        """Look at a box in working pixels, with a field `margin` times as wide and high."""
-        size = np.array(evidence.layers.shape[1::-1])
-        least = _MIN_FIELD_PX * (2 if evidence.request.kind == wording.LABEL else 1)
-        sides = np.maximum(np.abs(box[2:] - box[:2]) * margin, least)
-        sides = np.maximum(sides, sides.max() / _MAX_ASPECT)
-        centre, beyond = ((box[:2] + box[2:]) / 2).clip(0, size), 0.12 * np.minimum(sides, size) + 1
-        low, high = np.maximum(centre - sides / 2, -beyond), np.minimum(centre + sides / 2, size + beyond)
-        return cls(evidence, np.concatenate([np.floor(low), np.ceil(high)]).astype(int))
+    def close(cls, evidence: Evidence, box: np.ndarray) -> Look:
+        """Look at a box in working pixels."""
+        return cls(evidence, close_field(evidence.picture, box), CLOSE_PX)
 
-    def to_units(self, box: np.ndarray) -> np.ndarray:
-        """Map a box from working pixels into the look."""
-        return ((np.reshape(box, (2, 2)) - self.field[:2]) / (self.field[2:] - self.field[:2]) * UNITS).ravel()
+    def to_look(self, box: np.ndarray) -> np.ndarray:
+        """Map a box from working pixels to the look's."""
+        return _within(box, self.field, self.size)
 
     def to_working(self, box: np.ndarray) -> np.ndarray:
-        """Map a box in the look to working pixels, with its corners in order and inside the image."""
-        corners = np.sort(np.reshape(box, (2, 2)), axis=0) / UNITS * (self.field[2:] - self.field[:2]) + self.field[:2]
-        return corners.clip(0, self.evidence.layers.shape[1::-1]).ravel()
+        """Map a box from the look's pixels to working pixels."""
+        return (box.reshape(2, 2) / self.size * (self.field[2:] - self.field[:2]) + self.field[:2]).ravel()
 
-    def crop(self, picture: np.ndarray, size: int) -> np.ndarray:
-        """Resample the field of a picture at the working size, with black beyond its edges."""
-        (x1, y1, x2, y2), (height, width) = self.field.tolist(), picture.shape[:2]
-        inside = picture[max(y1, 0) : y2, max(x1, 0) : x2]
-        beyond = max(-y1, 0), max(y2 - height, 0), max(-x1, 0), max(x2 - width, 0)
-        return resized(cv2.copyMakeBorder(inside, *beyond, cv2.BORDER_CONSTANT), size, size)
+    def crop(self, picture: np.ndarray) -> np.ndarray:
+        """Resample the field of a picture at the working size."""
+        return cropped(picture, self.field.tolist(), self.size, self.size)
 
-    def size(self, views: ViewSettings) -> int:
-        """Return the side in pixels at which the model sees it."""
-        return views.structure_px if self.overview else views.lesion_px
-
-    def prompt(self, layers: np.ndarray, guess: np.ndarray | None = None) -> Prompt:
-        """Ask about this look's cropped layers. `guess` replaces the comparison's box, in the look's units."""
-        size, request = len(layers), self.evidence.request
-        grey, other, marker = layers.transpose(2, 0, 1).astype(np.float32)
-        middle = grey[size // 3 : -size // 3, size // 3 : -size // 3]
-        if request.kind == wording.VIEW and marker.any():
-            marker *= 255 / marker.max()  # The thin line fades in a wide field.
-            middle = grey[marker > 127]
-        # A narrow window round the grey of the likely answer shows the edges of soft organs.
-        level = np.sort(middle, axis=None)[middle.size // 2]
-        images = np.stack([grey / 127.5 - 1, other / 127.5 - 1, np.tanh((grey - level) / 30), marker / 255])[None]
-        pixel = float(np.sqrt(np.prod(self.field[2:] - self.field[:2]))) / size
-        if request.kind == wording.LABEL:
-            return Prompt(images, f"{'find' if self.overview else 'outline'} {request.label}", (), pixel)
-        guess = self.to_units(self.evidence.guess) if guess is None else guess
-        return Prompt(images, f"{request.kind} {BOX}", tuple(guess.clip(-10, UNITS + 10).tolist()), pixel)
-
-
-def whole_prompt(pictures: Sequence[np.ndarray], text: str) -> tuple[Prompt, float]:
-    """Return a prompt of all the images, padded right and below to one square, and the factor they were shrunk by."""
-    longest = max(max(picture.shape[:2]) for picture in pictures)
-    side = min(longest, WHOLE_PX)
-    images, zoom = np.full((len(pictures), 4, side, side), -1, np.float32), side / longest
-    for image, picture in zip(images, pictures, strict=True):
-        small = np.atleast_3d(resized(picture, picture.shape[1] * zoom, len(picture) * zoom))
-        image[:3, : len(small), : small.shape[1]] = small.transpose(2, 0, 1) / 127.5 - 1
-    text, values = split_boxes(text)
-    return Prompt(images, text, tuple(value * zoom for value in values)), zoom
+    def scene(self) -> Scene:
+        """Return the encoder's input."""
+        evidence, size = self.evidence, self.size
+        layers, full = _plain_layers(evidence.picture, self.field, size), sides(evidence.picture)
+        for layer, box in enumerate((evidence.guess, evidence.place, evidence.band, evidence.line), MARK):
+            if box is not None:
+                layers[layer] = _filled(self.to_look(box), size)
+        if evidence.aligned is not None:
+            layers[MARK + 4] = self.crop(evidence.aligned)
+            layers[MARK + 5] = cv2.convertScaleAbs(cv2.absdiff(layers[MARK + 4], layers[1]), alpha=3)
+        if evidence.trace is not None:
+            layers[MARK + 6] = self.crop(evidence.trace)
+        reference = None
+        if evidence.reference is not None and evidence.marked is not None:
+            field = (content_field if size == WIDE_PX else close_field)(evidence.reference, evidence.marked)
+            theirs = _plain_layers(evidence.reference, field, size)
+            theirs[MARK] = _filled(_within(evidence.marked, field, size), size)
+            reference = cv2.merge(theirs)
+        extent, family = (self.field[2:] - self.field[:2]) / full[:2], FAMILIES[evidence.request.kind]
+        other = full if evidence.reference is None else sides(evidence.reference)
+        fits = [np.log(1.02 - min(fit, 1)) / -2 for fit in (evidence.likeness, evidence.crossing)]
+        shapes = np.log([*extent, full[0] / full[1], other[0] / other[1]])
+        figures = np.array([*np.eye(5)[family], size == CLOSE_PX, *fits, *shapes], np.float32)
+        return Scene(cv2.merge(layers), figures, evidence.request.label, reference)
 
 
-def split_boxes(text: str) -> tuple[str, list[float]]:
-    """Replace each tagged box by four `[NUM]`, and drop the tags. Other numbers, as in `T1ce`, stay text."""
-    values = [float(value) for box in wording.TAGGED_BOX.findall(text) for value in box]
-    text = wording.TAGGED_BOX.sub(f"({NUM},{NUM}),({NUM},{NUM})", text.replace(NUM, NUM.lower()))
-    return re.sub(r"<\|\w+\|>", "", text), values
+def _within(box: np.ndarray, field: np.ndarray, size: int) -> np.ndarray:
+    return ((np.reshape(box, (2, 2)) - field[:2]) / (field[2:] - field[:2]) * size).ravel()
+
+
+def _plain_layers(picture: np.ndarray, field: np.ndarray, size: int) -> list[np.ndarray]:
+    """Return the colours, the grey stretched round that of the middle, blank hints, and each pixel's x and y."""
+    shown = cropped(picture, field.tolist(), size, size)
+    middle = grey(shown)[size // 4 : -size // 4, size // 4 : -size // 4]
+    mean, spread = (float(each[0, 0]) for each in cv2.meanStdDev(middle))
+    stretch = (127.5 + 127 * np.tanh((np.arange(256) - mean) / (1.5 * spread + 4))).astype(np.uint8)
+    x1, y1, x2, y2 = 255 * field / sides(picture)
+    across, down = (np.linspace(*ends, size).clip(0, 255).astype(np.uint8) for ends in ((x1, x2), (y1, y2)))
+    colours = [*cv2.split(rgb(shown)), cv2.LUT(grey(shown), stretch)][:COLOURS]
+    blanks = [np.zeros((size, size), np.uint8)] * (HINTS - 2)
+    return [*colours, *blanks, np.tile(across, (size, 1)), np.tile(down[:, None], size)]
+
+
+def _filled(box: np.ndarray, size: int) -> np.ndarray:
+    """Return each pixel's share of a box, as uint8. A line is given some width."""
+    centre, half = (box[:2] + box[2:]) / 2, np.maximum((box[2:] - box[:2]) / 2, 1.25)
+    across, down = (half[:, None] + 0.5 - np.abs(np.arange(size) + 0.5 - centre[:, None])).clip(0, 1)
+    return (255 * down[:, None] * across).astype(np.uint8)

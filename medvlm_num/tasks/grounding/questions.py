@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import cv2
 import numpy as np
 
 from dicom_tools import InputError
 from medvlm_num.tasks.grounding.parquet import as_record, read_parquet_rows
-from medvlm_num.tasks.grounding.wording import ORDINALS, Box, named_images, tagged_box, understand
+from medvlm_num.tasks.grounding.pictures import read_picture
+from medvlm_num.tasks.grounding.wording import ORDINALS, Box, asked_image, named_images, tagged_box
 from medvlm_num.text.json_files import read_json_records
 
 # In the order of the benchmark's files, Task1.json to Task8.json.
@@ -30,7 +30,6 @@ TASKS = (
 )
 MAX_FILE_MB = 1024
 MAX_IMAGES = len(ORDINALS)
-MAX_SIDE_PX = 8192
 
 _PARQUET_TASKS = {f"bench_task{number}": task for number, task in enumerate(TASKS, 1)}
 
@@ -55,14 +54,7 @@ class Question:
 
     def pictures(self) -> list[np.ndarray]:
         """Read the images as uint8: [height, width] if grey, else [height, width, RGB]."""
-        pictures = []
-        for path in self.images:
-            data = np.fromfile(path, np.uint8)
-            picture = cv2.imdecode(data, cv2.IMREAD_ANYCOLOR) if len(data) else None
-            if picture is None or max(picture.shape) > MAX_SIDE_PX:
-                raise InputError(f"{path.name} is not an image of at most {MAX_SIDE_PX} pixels a side")
-            pictures.append(picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_BGR2RGB))
-        return pictures
+        return [read_picture(path) for path in self.images]
 
 
 def task_name(value: Any) -> str:
@@ -129,11 +121,9 @@ def _questions(record: dict[str, Any], folder: Path | None, default_task: str) -
         raise InputError(f"`images` must list 1 to {MAX_IMAGES} paths")
     images = tuple(_find(name, folder) if folder else Path(name) for name in stored)
     size = numbers(record["size"], 2, "size") if record.get("size") else None
+    task = task_name(record.get("task", default_task))
     for text, box, image in _rounds(record, len(images)):
-        settled = understand(text, len(images)).target
-        yield Question(
-            task_name(record.get("task", default_task)), images, text, box, settled if image is None else image, size
-        )
+        yield Question(task, images, text, box, asked_image(task, text, len(images)) if image is None else image, size)
 
 
 def _rounds(record: dict[str, Any], count: int) -> Iterator[tuple[str, Box | None, int | None]]:

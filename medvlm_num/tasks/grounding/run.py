@@ -18,9 +18,10 @@ from tqdm import tqdm
 from dicom_tools import InputError
 from medvlm_num.files import replacing
 from medvlm_num.positions import Audit, audit, draw_positions
-from medvlm_num.tasks.grounding.grounder import Grounded, Grounder
+from medvlm_num.tasks.grounding.answers import Grounded
+from medvlm_num.tasks.grounding.grounder import Grounder
 from medvlm_num.tasks.grounding.questions import Question
-from medvlm_num.tasks.grounding.scoring import FORMAT, iou, parse_box, recorded, report, score_table
+from medvlm_num.tasks.grounding.scoring import FORMAT, answer_row, iou, parse_box, recorded, report, score_table
 from medvlm_num.tasks.grounding.sheet import draw_sheet
 
 JOURNAL, ANSWERS, SCORES, SHEET = "journal.jsonl", "answers.jsonl", "scores.json", "contact_sheet.png"
@@ -135,10 +136,4 @@ def audit_answers(questions: Sequence[Question], answers: Sequence[Grounded]) ->
 
 
 def _row(question: Question, answer: Grounded) -> dict[str, Any]:
-    """Return a record with the keys of the benchmark's output, and what the stricter score needs."""
-    box = parse_box(answer.text)
-    row = {"format": FORMAT, "task": question.task, "question": question.text, "answer": answer.text}
-    row |= {"filter_answer": box, "notes": answer.notes, "images": [path.name for path in question.images]}
-    if question.box:
-        row |= {"groundtruth": question.box, "iou": iou(box, question.box)}
-    return row if question.image is None else row | {"groundtruth_image": question.image + 1}
+    return answer_row(question, answer.text, notes=answer.notes) | {"confidence": answer.confidence}

@@ -10,10 +10,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import numpy as np
+
 from dicom_tools import InputError
 from medvlm_num.tasks.grounding.intervals import mean_interval, share_interval
 from medvlm_num.tasks.grounding.questions import MAX_FILE_MB, MAX_IMAGES, Question, image_number, numbers, task_name
-from medvlm_num.tasks.grounding.wording import Box, named_images, understand
+from medvlm_num.tasks.grounding.wording import Box, asked_image, named_images
 from medvlm_num.text.json_files import read_json_records
 
 FORMAT = 1
@@ -49,7 +51,7 @@ def parse_box(answer: str) -> Box:
     return (float(found[1]), float(found[2]), float(found[3]), float(found[4])) if found else (0.0, 0.0, 0.0, 0.0)
 
 
-def iou(a: Sequence[float], b: Sequence[float]) -> float:
+def iou(a: Sequence[float] | np.ndarray, b: Sequence[float] | np.ndarray) -> float:
     """Return the intersection over union of two boxes, whose sides are x2 - x1 and y2 - y1."""
     width, height = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
     if width <= 0 or height <= 0:
@@ -95,7 +97,7 @@ def recorded(answer: str, question: Question) -> Recorded:
     right = None
     if question.image is not None:
         named = named_images(answer, count)
-        right = question.image == (named[-1] if named else understand(question.text, count).target)
+        right = question.image == (named[-1] if named else asked_image(question.task, question.text, count))
     return Recorded(question.task, parse_box(answer), question.box, right)
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from medvlm_num.tasks.grounding.matching import resized
+from medvlm_num.tasks.grounding.pictures import resized
 from medvlm_num.tasks.grounding.questions import Question
 from medvlm_num.tasks.grounding.scoring import iou, parse_box
-from medvlm_num.tasks.grounding.wording import LABEL, Box, named_images, understand
+from medvlm_num.tasks.grounding.wording import TAGGED_LABEL, Box, named_images
 
 TILE_PX, CAPTION_PX, EACH, MAX_TASKS = 180, 20, 2, 32
 _GREEN, _YELLOW, _PAPER = (0, 230, 0), (255, 220, 0), 48
@@ -33,18 +33,20 @@ def draw_sheet(questions: Sequence[Question], answers: Sequence[str], path: Path
 
 
 def _case(value: float, question: Question, answer: str) -> np.ndarray:
-    """Show the reference, or for a label the image that was chosen, beside the right image."""
+    """Show the right image, after the one that was wrongly chosen or else the first other one."""
     pictures = question.pictures()
-    request = understand(question.text, len(pictures))
+    label = TAGGED_LABEL.search(question.text)
     named = [image for image in named_images(answer, len(pictures)) if 0 <= image < len(pictures)]
     chosen = named[-1] if named else question.image or 0
     right = chosen if question.image is None else question.image
-    other = request.reference if request.kind != LABEL else chosen if chosen != right else right - 1
+    other = chosen if chosen != right else int(right == 0)
     tiles = []
     for image in (other % len(pictures), right):
         boxes = [(question.box, _GREEN)] * (image == right) + [(parse_box(answer), _YELLOW)] * (image == chosen)
         tiles.append(_tile(pictures[image], boxes))
-    return np.vstack([_caption(f"{question.task}  IoU {value:.2f}  {request.label}", 2 * TILE_PX), np.hstack(tiles)])
+    return np.vstack(
+        [_caption(f"{question.task}  IoU {value:.2f}  {label[1] if label else ''}", 2 * TILE_PX), np.hstack(tiles)]
+    )
 
 
 def _tile(picture: np.ndarray, boxes: Sequence[tuple[Box | None, tuple[int, int, int]]]) -> np.ndarray:

@@ -1,20 +1,19 @@
-"""What a question's words settle: the kind of comparison, the images concerned, a box and a label."""
+"""A question's meaning, and the benchmark's notation for boxes, labels and images."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
 
-from dicom_tools import InputError
-
 Box = tuple[float, float, float, float]  # x1, y1, x2, y2 in pixels from the top left.
 
 ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth")
+CARDINALS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 DIFFERENCE, VIEW, MATCH, CUTOUT, PATCH, LABEL = KINDS = ("difference", "view", "match", "cutout", "patch", "label")
 
 _NUMBER = r"\s*(\d{1,6}(?:\.\d{1,16})?)\s*"
 TAGGED_BOX = re.compile(rf"<\|box_start\|>\s*\({_NUMBER},{_NUMBER}\)\s*,\s*\({_NUMBER},{_NUMBER}\)\s*<\|box_end\|>")
-_LABEL = re.compile(r"<\|object_ref_start\|>([^|]*)<\|object_ref_end\|>")
+TAGGED_LABEL = re.compile(r"<\|object_ref_start\|>([^|]*)<\|object_ref_end\|>")
 _PICTURE = r"(?:image|frame|picture|region|patch|crop|view|slice)"
 _NAMED = re.compile(
     rf"\b(?:({'|'.join(ORDINALS)}|last)|(\d\d?)(?:st|nd|rd|th)) {_PICTURE}|\b(?:image|frame)[ -]?(\d\d?)\b", re.I
@@ -31,6 +30,7 @@ class Request:
         reference: The image to compare it with.
         box: The box written in the question.
         label: The name of the thing to find, in lower-case words.
+        sureness: The reader's probability that this is what the words mean.
     """
 
     kind: str
@@ -38,6 +38,7 @@ class Request:
     reference: int = 0
     box: Box | None = None
     label: str = ""
+    sureness: float = 1.0
 
 
 def named_images(text: str, count: int) -> list[int]:
@@ -64,32 +65,15 @@ def answer_text(image: int, box: Box) -> str:
     return f"It's in the {ORDINALS[image]} image. {box_text(box)}"
 
 
-def label_words(label: str) -> str:
-    """Spell `LeftKidney` and `left_kidney` as `left kidney`."""
-    return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", label).lower().split())
+def asked_image(task: str, text: str, count: int) -> int | None:
+    """Return the image that holds the answer by the benchmark's conventions, for files that do not say.
 
-
-def understand(text: str, count: int) -> Request:
-    """Read a question about `count` images.
-
-    The first image is the reference, so of the others the target is the one named last.
+    A patch lies in the first image. Otherwise the first is the reference, so of the others it is the one named last.
+    The models do not use this: they read the question themselves.
     """
-    label, box = _LABEL.search(text), tagged_box(text)
-    words = _LABEL.sub("", text).lower()
-    named = named_images(words, count)
-    last = next((image for image in reversed(named) if image), count - 1)
-    marked = box or re.search(r"\bred\b", words)
-    if (label and not marked) or count == 1:
-        target = named[-1] if named else 0 if count == 1 else None
-        request = Request(LABEL, target, label=label_words(label[1] if label else text))
-    elif marked:
-        across_views = re.search(r"\bviews?\b|in common", words)
-        request = Request(VIEW if across_views else MATCH, last, box=box)
-    elif re.search(r"\bsource\b|\bpatch|\bcrops?\b", words):
-        crops = named_images(re.sub(r"\w+ image", "", words), count - 1)  # Crops are counted after the source.
-        request = Request(PATCH, 0, crops[-1] + 1 if crops else max(named, default=0) or 1)
-    else:
-        request = Request(DIFFERENCE if re.search(r"differ|chang", words) else CUTOUT, last)
-    if not (0 <= (request.target or 0) < count and 0 <= request.reference < count):
-        raise InputError(f"it names an image that is not among its {count}")
-    return request
+    named = [image for image in named_images(TAGGED_LABEL.sub("", text), count) if 0 <= image < count]
+    if task == "patch" or count == 1:
+        return 0
+    if task == "referring" or (TAGGED_LABEL.search(text) and not tagged_box(text)):
+        return named[-1] if named else None
+    return next((image for image in reversed(named) if image), count - 1)

@@ -56,8 +56,9 @@ def test_the_bundled_model_answers_and_its_answers_score_alike(tasks, tmp_path, 
     assert list(ran["tasks"]) == list(TASKS) and ran["iou"] > 0.7
     for extra in ([], ["--questions", tasks]):
         assert result(capsys, "score", tmp_path / "answers.jsonl", *extra).items() <= ran.items()
+    assert all(cv2.imread(tmp_path / f"{name}.png").std() > 5 for name in ("contact_sheet", "strides"))
     assert all(
-        cv2.imread(tmp_path / f"{name}.png").std() > 5 for name in ("contact_sheet", "strides", "position_codes")
+        0 <= json.loads(line)["confidence"] <= 1 for line in (tmp_path / "answers.jsonl").read_text().splitlines()
     )
 
 
@@ -90,7 +91,7 @@ def test_the_bundle_fine_tunes_and_its_result_evaluates(tasks, tmp_path, source)
     start = {"dataset_dir": str(tasks.parent / source), "start_from": str(CONFIGS.parent)}
     bundle(CONFIGS / "train.json", output_dir=str(tmp_path), **short, **start)
     config = tmp_path / "configs" / ("evaluate.json" if source == "tasks" else "inference.json")
-    (scores,) = bundle(config, dataset_dir=str(tasks / "Task6.json"), output_dir=str(tmp_path / "out"))
+    (scores,) = bundle(config, dataset_dir=str(tasks / "Task1.json"), output_dir=str(tmp_path / "out"))
     assert scores["count"] == 4 and (scores["iou"] > 0.8 if source == "tasks" else "iou" not in scores)
 
 
