@@ -15,7 +15,7 @@ from benchmarks.lesions import Lesion, table
 from medvlm_num import Measurer
 from medvlm_num.placing.reports import measure_report
 from medvlm_num.records import read_records
-from medvlm_num.training.placing import WHOLE_MM
+from medvlm_num.tasks.finding.sheets import WHOLE_MM
 
 
 def placing(measurer: Measurer, lesions: Sequence[Lesion]) -> dict[str, np.ndarray]:

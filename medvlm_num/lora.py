@@ -34,7 +34,7 @@ def add_lora(
         raise InputError(f"a LoRA rank is at least 1, got {rank}")
     parts = [getattr(model.backbone, name) for name in ("encoder", "decoder") if hasattr(model.backbone, name)]
     if isinstance(backbone := model.backbone, OutlineBackbone):  # Those of its parts that the records teach.
-        own = backbone.lesions, backbone.anatomy, backbone.decoder
+        own = backbone.lesions, backbone.anatomy, backbone.finder, backbone.decoder
         parts = [part for part in own if next(part.parameters()).requires_grad]
     layers = [[name for name, m in part.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)] for part in parts]
     known = {name.rpartition(".")[2] for names in layers for name in names}

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder, AnatomyExample
 from medvlm_num.backbones.base import Embedded, with_slices
+from medvlm_num.backbones.finder import Finder, FindingExample
 from medvlm_num.backbones.lesion_encoder import KINDS, SLICE_FEATURES, SUMMARY, LesionEncoder, Look
 from medvlm_num.backbones.resnet import WIDTHS
 from medvlm_num.backbones.words import WordBackbone
@@ -42,7 +43,7 @@ class _Projection(nn.Module):
 
 
 class OutlineBackbone(WordBackbone):
-    """An encoder for lesions, one for anatomy, a reader of questions, their projectors and a Llama decoder.
+    """An encoder for lesions, one for anatomy, a finder, a reader of questions, projectors and a Llama decoder.
 
     Args:
         words: The decoder's vocabulary, besides the reserved tokens.
@@ -57,6 +58,7 @@ class OutlineBackbone(WordBackbone):
         self.reader = QuestionReader()
         self.lesions = LesionEncoder(self.reader.words.width)
         self.anatomy = AnatomyEncoder(anatomy)
+        self.finder = Finder()
         self.lesion_projector = nn.ModuleDict(
             {
                 "slices": _Projection(SLICE_FEATURES, SLICE_FIGURES, width),
@@ -105,8 +107,10 @@ class OutlineBackbone(WordBackbone):
     def encoder_losses(self, examples: Sequence[Any]) -> dict[str, Tensor]:
         looks = [example for example in examples if isinstance(example, Look)]
         slices = [example for example in examples if isinstance(example, AnatomyExample)]
-        losses = dict.fromkeys(("outline", "kind", "quality", "anatomy"), self.patch_code.new_zeros(()))
+        losses = dict.fromkeys(("outline", "kind", "quality", "anatomy", "finding"), self.patch_code.new_zeros(()))
         losses |= self.lesions.look_losses(looks) if looks else {}
         if slices:
             losses["anatomy"] = len(slices) * self.anatomy.loss(slices)
+        if sought := [example for example in examples if isinstance(example, FindingExample)]:
+            losses["finding"] = len(sought) * self.finder.loss(sought)
         return losses

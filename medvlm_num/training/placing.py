@@ -9,10 +9,10 @@ import numpy as np
 from dicom_tools.mask_geometry import measure_mask
 from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.records import Record
+from medvlm_num.tasks.finding.sheets import WHOLE_MM
 from medvlm_num.tasks.lesions import finder
 from medvlm_num.training.choices import choice_weights, cut_off
 
-WHOLE_MM = 240.0  # A narrower scan was cut out round its lesion, so it offers no choice.
 Choice = tuple[finder.Description, list[finder.Candidate], int | None]  # The last says which is right, if any.
 
 

@@ -11,10 +11,12 @@ import torch
 from scipy import special
 
 from dicom_tools import Volume
-from medvlm_num.backbones.lesion_encoder import Sweep
+from medvlm_num.backbones.finder import MULTIPLE, STRIDE, Finder
 from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.devices import full_precision
 from medvlm_num.sites import SITES
+from medvlm_num.tasks.finding.cues import cues_in
+from medvlm_num.tasks.finding.sheets import NODE_LENGTH, Sheet, beyond_mm_for, pixel_mm_for
 from medvlm_num.tasks.lesions import looks, search
 from medvlm_num.tasks.lesions.judging import sizes_of
 from medvlm_num.tasks.organs import map_anatomy
@@ -24,12 +26,11 @@ from medvlm_num.views import UNITS, View
 CANDIDATES = 10
 MAX_SWEEPS = 80  # Slices of an organ that are searched when no image is named.
 CLEAR_FROM = "clear from"  # In `Settings.calibration`: the chance from which a placing needs no review.
-_MULTIPLE, _STRIDE = 16, 4
 _WRONG_SIDE, _MIDLINE_MM = -2.5, 20.0  # Log odds against a lesion that lies this far over on the other side.
 _UNSIDED = ("liver", "pancreas")  # Their left and right parts do not keep to the body's.
 _ORGANS = {"lung": "lungs", "kidney": "kidneys"}
-# Used until a model is calibrated.
-DEFAULT_WEIGHTS = {"placing": 2.0, "placing by sweep": 0.7, "placing by kind": 0.5, "placing by size": 5.0}
+# Used until a model is calibrated. They are the shipped model's, rounded.
+DEFAULT_WEIGHTS = {"placing by sweep": 0.45, "placing by kind": 0.3, "placing by size": 6.0}
 
 
 @dataclass(frozen=True)
@@ -80,33 +81,46 @@ def slices_of_site(backbone: OutlineBackbone, volume: Volume, description: Descr
 
 @full_precision()
 @torch.inference_mode()
+def sweep(
+    finder: Finder, sheet: Sheet, mask: np.ndarray, words: str, sizes_mm: Sequence[float], mirrors: Sequence[int]
+) -> list[tuple[float, np.ndarray]]:
+    """Return the logits and places of the likeliest lesions in a mask [i, j] of one slice, the best first."""
+    volume, k, pixel_mm = sheet.volume, sheet.k, pixel_mm_for(sizes_mm[0])
+    i, j = (np.flatnonzero(mask.any(axis))[[0, -1]] for axis in (1, 0))
+    corners = volume.to_lps([(a, b, k) for a in i for b in j])
+    sides = MULTIPLE * np.ceil((np.ptp(corners, axis=0)[:2] + sizes_mm[0] + 16) / pixel_mm / MULTIPLE).astype(int)
+    view = sheet.view(corners.mean(0), pixel_mm, int(sides.max()), beyond_mm_for(sizes_mm[0]))
+    corner = (sides.max() - sides) // 2
+    pixels, cells = (tuple(map(slice, corner[::-1] // n, (corner + sides)[::-1] // n)) for n in (1, STRIDE))
+    whole = sheet.show(view).sweep(pixel_mm, sizes_mm, cues_in(words))
+    image, context = whole.image[:, *pixels], whole.context[cells]
+    sweeps = [replace(whole, image=image[..., ::way], context=context[:, ::way]) for way in mirrors]
+    shown = zip(finder(sweeps)[0].cpu().numpy(), mirrors, strict=True)
+    logits = np.mean([each[:, ::way] for each, way in shown], 0)
+    # A mass is left out of some organs' outlines, so the search reaches its width beyond them.
+    allowed = replace(view, volume=Volume(mask[..., None].view(np.uint8), volume.affine_from((0, 0, k))), ks=(0,))
+    allowed_px = cv2.resize(allowed.sample(fill=0)[0][pixels], logits.shape[::-1], interpolation=cv2.INTER_AREA)
+    is_peak = (logits == cv2.dilate(logits, np.ones((3, 3)))) & (cv2.dilate(allowed_px, np.ones((5, 5))) > 0)
+    found, padded = [], np.pad(logits, 1, constant_values=-np.inf)
+    for y, x in sorted(np.argwhere(is_peak).tolist(), key=lambda at: -logits[at[0], at[1]])[:CANDIDATES]:
+        around = padded[y : y + 3, x : x + 3]
+        shares = special.softmax(around)
+        offset = np.array([shares.sum(0), shares.sum(1)]) @ (-1, 0, 1)
+        point = view.to_lps(((np.array([x, y]) + offset + 0.5) * STRIDE + corner) * UNITS / view.size, k)
+        found += [(float(special.logsumexp(around)), point)] if volume.contains(point) else []
+    return sorted(found, key=lambda peak: -peak[0])
+
+
 def peaks(
-    backbone: OutlineBackbone, volume: Volume, where: Mapping[int, np.ndarray], words: str, size_mm: float
+    backbone: OutlineBackbone, volume: Volume, where: Mapping[int, np.ndarray], words: str, sizes_mm: Sequence[float]
 ) -> list[tuple[float, np.ndarray]]:
     """Return the logits and places of the likeliest lesions, the best first. `where` has a mask [i, j] per slice."""
-    found, pixel_mm, vector = [], looks.sweep_pixel_mm(size_mm), backbone.reader.words.bag([words])
+    found, mirrors = [], (1, -1) if len(where) == 1 else (1,)
     for k, mask in where.items():
-        i, j = (np.flatnonzero(mask.any(axis))[[0, -1]] for axis in (1, 0))
-        corners = volume.to_lps([(a, b, k) for a in i for b in j])
-        sides = (_MULTIPLE * np.ceil((np.ptp(corners, axis=0)[:2] + size_mm + 16) / pixel_mm / _MULTIPLE)).astype(int)
-        view = View.around(volume, corners.mean(0), field_mm=sides.max() * pixel_mm, size=int(sides.max()))
-        left, top = (sides.max() - sides) // 2
-        window = slice(top, top + sides[1]), slice(left, left + sides[0])
-        image = looks.windows(view.sample()[0][window], looks.SWEEP_LEVEL_HU)
-        logits = backbone.lesions.find([Sweep(image, pixel_mm)], vector)[0].cpu().numpy()
-        # A mass is left out of some organs' outlines, so the search reaches its width beyond them.
-        allowed = replace(view, volume=Volume(mask[..., None].view(np.uint8), volume.affine_from((0, 0, k))), ks=(0,))
-        allowed_px = cv2.resize(allowed.sample(fill=0)[0][window], logits.shape[::-1], interpolation=cv2.INTER_AREA)
-        is_peak = (logits == cv2.dilate(logits, np.ones((3, 3)))) & (cv2.dilate(allowed_px, np.ones((5, 5))) > 0)
-        padded = np.pad(logits, 1, constant_values=-np.inf)
-        for y, x in sorted(np.argwhere(is_peak).tolist(), key=lambda at: -logits[at[0], at[1]])[:CANDIDATES]:
-            near = special.softmax(padded[y : y + 3, x : x + 3] / 2)
-            offset = np.array([near.sum(0), near.sum(1)]) @ (-1, 0, 1)
-            point = view.to_lps(((np.array([x, y]) + offset + 0.5) * _STRIDE + (left, top)) * UNITS / view.size, k)
-            found += [(float(logits[y, x]), point)] if volume.contains(point) else []
+        found += sweep(backbone.finder, Sheet(backbone.anatomy, volume, k), mask, words, sizes_mm, mirrors)
     kept: list[tuple[float, np.ndarray]] = []
     for logit, point in sorted(found, key=lambda peak: -peak[0]):
-        if len(kept) < CANDIDATES and all(np.linalg.norm(point - other) > 0.6 * size_mm for _, other in kept):
+        if len(kept) < CANDIDATES and all(np.linalg.norm(point - other) > 0.6 * sizes_mm[0] for _, other in kept):
             kept.append((logit, point))
     return kept
 
@@ -118,7 +132,7 @@ def near(
     voxel, reach = volume.to_voxel(point_lps), reach_mm / volume.spacing_mm
     square = np.outer(*(np.abs(np.arange(volume.shape[n]) - voxel[n]) <= reach[n] + 0.5 for n in (0, 1)))
     ks = np.unique(np.rint(voxel[2] + reach[2] * np.linspace(-0.8, 0.8, 5)).clip(0, volume.shape[2] - 1).astype(int))
-    found = peaks(backbone, volume, dict.fromkeys(ks.tolist(), square), "lesion", size_mm)
+    found = peaks(backbone, volume, dict.fromkeys(ks.tolist(), square), "", [size_mm])
     return [point for _, point in found if np.linalg.norm(point - point_lps) <= reach_mm]
 
 
@@ -136,10 +150,11 @@ def body_on(volume: Volume, k: int) -> np.ndarray:
 def candidates(backbone: OutlineBackbone, volume: Volume, description: Description, k: int | None) -> list[Candidate]:
     """Sweep slice `k`, or without one the organ named, and look closely at each place that stands out."""
     is_node = description.site == "lymph node" and len(description.sizes_mm) == 1
-    size_mm = float(np.clip(max(description.sizes_mm) * (1.25 if is_node else 1), 3, 200))
+    quoted = sorted(description.sizes_mm, reverse=True)
+    sought_mm = np.clip(np.multiply(quoted[:2], NODE_LENGTH if is_node else 1), 3, 200).tolist()
     where = slices_of_site(backbone, volume, description) if k is None else {k: body_on(volume, k)}
-    found = peaks(backbone, volume, where, f"{description.site} {description.words}", size_mm)
-    field_mm = looks.fitted_field_mm(1.15 * size_mm)
+    found = peaks(backbone, volume, where, f"{description.site} {description.words}", sought_mm)
+    field_mm = looks.fitted_field_mm(1.15 * sought_mm[0])
     shape = {"field_mm": field_mm, "size": looks.SIZE, "slices": 3, "stride": looks.stride_for(volume, field_mm)}
     wanted = [(View.around(volume, point, **shape), looks.Marks(point)) for _, point in found]  # type: ignore[arg-type]
     kept: list[tuple[search.Seen, Candidate]] = []
@@ -149,7 +164,6 @@ def candidates(backbone: OutlineBackbone, volume: Volume, description: Descripti
         if any(other.close.inside[other.close.index_of(core)] and _shows(other.close.view, core) for other, _ in kept):
             continue
         long_mm, short_mm, _ = sizes_of(outline)
-        quoted, side = sorted(description.sizes_mm, reverse=True), _side_of(volume, core)
         ratios = [long_mm / quoted[0], short_mm / quoted[min(1, len(quoted) - 1)]]
         misses = np.abs(np.log(ratios))
         site = seen.sites[SITES.index(description.site)] - seen.sites.max() if description.site in SITES else 0
@@ -161,7 +175,7 @@ def candidates(backbone: OutlineBackbone, volume: Volume, description: Descripti
             "placing by site": float(site),
             "placing by quality": float(seen.quality[0]),
         }
-        kept.append((seen, Candidate(core, signs, "" if description.site in _UNSIDED else side)))
+        kept.append((seen, Candidate(core, signs, "" if description.site in _UNSIDED else _side_of(volume, core))))
     return [candidate for _, candidate in kept]
 
 

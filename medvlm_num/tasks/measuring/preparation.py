@@ -26,7 +26,6 @@ from medvlm_num.text import split_numbers
 from medvlm_num.training.engine import STATE_FILE
 
 NEW = {"backbone": {"name": "outline", "anatomy": []}, "codec": {"high": 300.0, "sigma": 0.6}}
-_READER = "backbone.reader."
 
 
 def backbone_to_train(output_dir: str | os.PathLike[str]) -> str:
@@ -42,6 +41,7 @@ def prepare_model(
     start_from: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     new_backbone: str = "compact",
+    train_finder: bool = False,
     seed: int = 0,
 ) -> NumberVLM:
     """Build the model to train on `records`.
@@ -54,6 +54,7 @@ def prepare_model(
         start_from: A bundle folder whose weights and settings to start from.
         settings: Changes to those settings, as plain data. Backbone options without a name are the compact one's.
         new_backbone: The one to build if neither of those gives any.
+        train_finder: Whether the finder learns. It then fits the records' lesions, and may forget other kinds.
         seed: For the new weights.
     """
     changes = settings or {}
@@ -91,6 +92,7 @@ def prepare_model(
     model = NumberVLM(base.updated(taught))
     if isinstance(model.backbone, OutlineBackbone):
         _ready(model.backbone, is_new=not start_from, lesions=has_lesions, anatomy=bool(structures), talks=bool(talks))
+        model.backbone.finder.requires_grad_(train_finder and has_lesions)
     if start_from:
         continue_from(model, start_from)
     return model
@@ -102,7 +104,11 @@ def _ready(backbone: OutlineBackbone, *, is_new: bool, lesions: bool, anatomy: b
         backbone.lesions.resnet.start_pretrained()
         backbone.anatomy.trunk.start_pretrained()
         shipped = read_weights(bundle_path(BUNDLED))
-        backbone.reader.load_state_dict({n.removeprefix(_READER): w for n, w in shipped.items() if _READER in n})
+        for name in ("reader", "finder"):  # Few collections could teach these from the start.
+            own = f"backbone.{name}."
+            backbone.get_submodule(name).load_state_dict(
+                {n.removeprefix(own): w for n, w in shipped.items() if own in n}
+            )
     else:  # A new structure starts as absent everywhere.
         torch.nn.init.zeros_(backbone.anatomy.rows.weight)
     backbone.requires_grad_(talks)

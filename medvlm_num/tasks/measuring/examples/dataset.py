@@ -13,6 +13,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from dicom_tools import InputError, Volume
+from medvlm_num.bundles import bundle_path
 from medvlm_num.checkpoint import load_model
 from medvlm_num.prompt import Prompt
 from medvlm_num.records import Record
@@ -23,6 +24,7 @@ from medvlm_num.tasks.measuring.examples.hosts import Hosts
 from medvlm_num.tasks.measuring.examples.points import PointExamples
 from medvlm_num.tasks.measuring.examples.structures import StructureExamples
 from medvlm_num.tasks.measuring.examples.targets import Outlined
+from medvlm_num.tasks.measuring.measurer import BUNDLED
 from medvlm_num.tasks.measuring.verdict import MAX_SLICE_MM
 from medvlm_num.tasks.organs import AnatomyExamples
 from medvlm_num.text import split_numbers
@@ -43,6 +45,7 @@ class RecordExamples(Dataset):
         seed: Picks the stream.
         start_from: The bundle that training starts from. Structures that it knows, and the records do not label, are
             learnt from its own answers on the records' scans, and so are kept.
+        train_finder: Whether to add the finder's examples.
     """
 
     def __init__(
@@ -51,6 +54,7 @@ class RecordExamples(Dataset):
         settings: Settings,
         seed: int = 0,
         start_from: str | os.PathLike[str] | None = None,
+        train_finder: bool = False,
     ) -> None:
         self.settings, self.seed = settings, seed
         self.fingerprint = [(r.case, r.kind, r.name, r.mask_value, r.question, r.answer) for r in records]
@@ -62,6 +66,8 @@ class RecordExamples(Dataset):
         self.lesions: LesionExamples | None = None
         if settings.backbone["name"] == "outline":
             self._add_outlines(records, start_from)
+            if train_finder:
+                self._add_finding(records, start_from)
         else:
             self._add_points(by_kind["lesion"] + by_kind["vessel"], by_kind["scan"])
             self._add_structures(by_kind["structure"])
@@ -93,6 +99,13 @@ class RecordExamples(Dataset):
             known: Any = load_model(start_from).backbone.anatomy if start_from else None
             slices = AnatomyExamples.from_records(records, self.settings.backbone["anatomy"], self.seed, teacher=known)
             self._sources.append((0.45, lambda rng: slices[int(rng.integers(1 << 62))]))
+
+    def _add_finding(self, records: Sequence[Record], start_from: str | os.PathLike[str] | None) -> None:
+        from medvlm_num.tasks.finding.examples import FindingExamples
+
+        known: Any = load_model(start_from or bundle_path(BUNDLED)).backbone
+        if self.lesions and (examples := FindingExamples(records, known.anatomy)):
+            self._sources.append((0.15, examples.draw))
 
     def _add_points(self, records: Sequence[Record], scans: Sequence[Record]) -> None:
         records = [record for record in records if record.mask]

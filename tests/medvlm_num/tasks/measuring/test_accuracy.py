@@ -66,7 +66,7 @@ def test_clicks_in_normal_organs(measurer, records):
 def test_lesions_from_a_sentence(measurer, lesions):
     outcomes = placing(measurer, [lesion for lesion in lesions if lesion.group == "DeepLesion"])["DeepLesion"]
     placed, wrongly_measured, _ = outcomes.mean(0)
-    assert placed > 0.42 and wrongly_measured <= 0.03
+    assert placed > 0.56 and wrongly_measured <= 0.03
 
 
 @pytest.mark.parametrize(

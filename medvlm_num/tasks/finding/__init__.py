@@ -1,0 +1,1 @@
+"""What the finder is shown, and how it learns."""
