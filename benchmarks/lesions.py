@@ -55,12 +55,17 @@ class Lesion:
     def group(self) -> str:
         return UNSIZED if self.record.name == "DeepLesion" and not self.record.long_mm else self.record.name
 
-    def clicks(self, count: int) -> np.ndarray:
-        """Return random points inside. Without a mask they lie round the calipers' crossing."""
+    def clicks(self, count: int, reach: float = 1.0) -> np.ndarray:
+        """Return random points inside, up to a share `reach` of the way from the middle to the edge.
+
+        Without a mask they lie round the calipers' crossing.
+        """
         rng = np.random.default_rng(list(self.record.case.encode()))
         if self.mask is None:
             return self.record.point_lps + rng.uniform(-0.25, 0.25, (count, 3)) * (self.short_mm, self.short_mm, 0)
-        return self.scan.to_lps(rng.choice(np.argwhere(self.mask), count))
+        voxels = np.argwhere(self.mask)
+        drawn = np.rint(voxels + (1 - reach) * (voxels.mean(0) - voxels)).astype(int)
+        return self.scan.to_lps(rng.choice(drawn[self.mask[tuple(drawn.T)]], count))
 
     def is_found_by(self, finding: Finding) -> bool:
         if self.mask is None:
@@ -75,11 +80,11 @@ def table(header: str, rows: Iterator[Sequence[object]]) -> None:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
-def sizes(measurer: Measurer, lesions: Sequence[Lesion]) -> dict[str, dict[str, float]]:
+def sizes(measurer: Measurer, lesions: Sequence[Lesion], reach: float = 1.0) -> dict[str, dict[str, float]]:
     """Return each group's figures. Errors are of the long axis, over the answered clicks."""
     model, rows, spreads = measurer.model, defaultdict(list), defaultdict(list)
     for lesion in lesions:
-        marks = [Marks(point) for point in lesion.clicks(CLICKS_IN_A_MASS if lesion.group in MASSES else 1)]
+        marks = [Marks(point) for point in lesion.clicks(CLICKS_IN_A_MASS if lesion.group in MASSES else 1, reach)]
         own = []
         for judged in judging.judge(model, judging.trace_points(model.backbone, lesion.scan, marks)):
             found = findings.checked(judged, model.settings.calibration)
@@ -122,13 +127,13 @@ def _figures(rows: Sequence[dict[str, float]]) -> dict[str, float]:
     }
 
 
-def print_sizes(measurer: Measurer, lesions: Sequence[Lesion]) -> None:
+def print_sizes(measurer: Measurer, lesions: Sequence[Lesion], reach: float) -> None:
     rows = (
         f"{group}|{f['clicks']}|{f['answered']:.0%}|{f['measured']:.0%}|{f['mean']:.2f}|{f['median']:.2f}|"
         f"{f['relative']:.1%}|{f['short']:.2f}|{f['gross']:.1%}|"
         f"{f['gross measured']} of {f['measured'] * f['clicks']:.0f}|"
         f"{f['coverage']:.0%}|{f['dice']:.2f}|{f['spread']:.1%}|{f['site']:.0%}|{f['outline']:.2f}".split("|")
-        for group, f in sizes(measurer, lesions).items()
+        for group, f in sizes(measurer, lesions, reach).items()
     )
     header = "Lesions | Clicks | Answered | Measured | Mean error | Median | Median relative | Short axis | Gross"
     table(f"{header} | Gross when measured | Coverage | Dice | Five clicks' range | Site right | Outline alone", rows)
@@ -222,13 +227,14 @@ def main() -> None:
     parser.add_argument("records")
     parser.add_argument("--only", nargs="+", default=["sizes", "clipped", "normal", "pairs", "sam"])
     parser.add_argument("--pairs", type=Path)
+    parser.add_argument("--reach", type=float, default=1.0, help="0.6 keeps the clicks of sizes to the inner 60%%")
     parser.add_argument("--split", default="val")
     parser.add_argument("--model")
     args = parser.parse_args()
     measurer, records = Measurer(args.model), read_records(args.records, args.split)
     lesions = [Lesion.read(record) for record in records if record.kind == "lesion"]
     if "sizes" in args.only:
-        print_sizes(measurer, lesions)
+        print_sizes(measurer, lesions, args.reach)
     if "clipped" in args.only:
         moves = clipped(measurer, [lesion for lesion in lesions if lesion.group == "DeepLesion in full HU"])
         print(f"\nClipping moves {len(moves)} lesions by {np.mean(moves):.2f} mm on average.")

@@ -65,7 +65,8 @@ class View:
         middle = nearest_slice(volume, volume.to_voxel(centre_lps)[2])
         ks = [middle + step * (n - (slices - 1) // 2) for n in range(slices)]
         shown = tuple(k for k in ks if 0 <= k < volume.shape[2])
-        axes = field_mm * np.array([left, np.cross(normal, left)])
+        back = normal[[1, 2, 0]] * left[[2, 0, 1]] - normal[[2, 0, 1]] * left[[1, 2, 0]]  # np.cross is far slower.
+        axes = field_mm * np.array([left, back])
         return cls(volume, np.asarray(centre_lps, dtype=float), axes, shown, step, size)
 
     @cached_property

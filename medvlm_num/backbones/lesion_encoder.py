@@ -1,4 +1,4 @@
-"""The bundled model's encoder for lesions: it outlines what is at a point, and finds what a sentence describes."""
+"""The bundled model's encoder for lesions: it outlines what is at a point, and says what that is."""
 
 from __future__ import annotations
 
@@ -18,20 +18,19 @@ WINDOWS, MARKS = 3, 5  # A look's channels: the image, and then what the user ma
 CONTEXT, SUMMARY = 128, 128
 _UP = (32, 64, 96)  # The widths of the rising path, at a half, a quarter and an eighth of the size.
 SLICE_FEATURES = 2 * _UP[1]
-_WORD_GAIN = 8.0  # A sentence's vector has length 1.
-_WIDE_WEIGHT, _KIND_WEIGHT, _SITE_WEIGHT, _QUALITY_WEIGHT = 0.3, 0.3, 0.08, 0.5
+_KIND_WEIGHT, _SITE_WEIGHT, _QUALITY_WEIGHT = 0.3, 0.08, 0.5
+_DROPOUT = 0.12  # Of the deepest features. Without it the encoder learns its few real lesions by heart.
 _DIRECTIONS = 12
 
 
 @dataclass(frozen=True)
 class Look:
-    """A wide slice of the surroundings of a point, and then a stack of close ones. For training, what they show.
+    """A stack of slices round a point. For training, what they show.
 
     Attributes:
-        images: [1 + slices, WINDOWS + MARKS, size, size].
-        clicked: Which of the close slices holds the point.
-        pixel_mm, step_mm: Of the close slices.
-        target: [1 + slices, size, size] in [0, 1], unless the point is in something that has no outline.
+        images: [slices, WINDOWS + MARKS, size, size].
+        clicked: Which of the slices holds the point.
+        target: [slices, size, size] in [0, 1], unless the point is in something that has no outline.
         kind, site: One of `KINDS`, and one of `SITES` or empty.
     """
 
@@ -42,21 +41,6 @@ class Look:
     target: np.ndarray | None = None
     kind: str = ""
     site: str = ""
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """A slice without a point, at a scale that suits the size sought, and the words that describe the lesion.
-
-    Attributes:
-        image: [WINDOWS, height, width], both multiples of 16.
-        target: [height, width] in [0, 1], for training.
-    """
-
-    image: np.ndarray
-    pixel_mm: float
-    words: str = ""
-    target: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -92,20 +76,16 @@ def _rows(x: Tensor, index: Tensor) -> Tensor:
 
 
 class _Links:
-    """How packed images belong together. An end slice, like a wide one, stands in for the neighbour that it lacks."""
+    """How packed images belong together. An end slice stands in for the neighbour that it lacks."""
 
     def __init__(self, looks: Sequence[Look], device: torch.device) -> None:
         sizes = np.array([len(look.images) for look in looks])
-        wide = np.cumsum(sizes) - sizes
-        clicked = wide + 1 + [look.clicked for look in looks]
+        starts = np.cumsum(sizes) - sizes
+        clicked = starts + [look.clicked for look in looks]
         owner, index = np.repeat(np.arange(len(looks)), sizes), np.arange(sizes.sum())
-        place = index - wide[owner]
-        before, after = index - (place > 1), index + ((place > 0) & (place < sizes[owner] - 1))
-        arrays = wide, clicked, owner, before, after, np.where(place > 0, clicked[owner], index)
-        self.wide, self.clicked, self.owner, self.before, self.after, self.anchor = (
-            torch.from_numpy(array).to(device) for array in arrays
-        )
-        self.is_close = torch.from_numpy(place > 0).to(device)
+        place = index - starts[owner]
+        arrays = clicked, owner, index - (place > 0), index + (place < sizes[owner] - 1)
+        self.clicked, self.owner, self.before, self.after = (torch.from_numpy(array).to(device) for array in arrays)
 
 
 class _Across(nn.Module):
@@ -123,23 +103,18 @@ class _Across(nn.Module):
 
 
 class LesionEncoder(nn.Module):
-    """A U-shaped network on a pretrained ResNet, whose slices share features with their neighbours.
+    """A U-shaped network on a pretrained ResNet, whose slices share features with their neighbours."""
 
-    Args:
-        word_width: The size of the vector that stands for a sentence.
-    """
-
-    def __init__(self, word_width: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
         fine, middle, coarse = _UP
         self.resnet = ResNet(WINDOWS)
         self.marks = _conv(MARKS, WIDTHS[1], 4, stride=4)
         self.across = nn.ModuleList(map(_Across, (WIDTHS[2], CONTEXT, coarse, middle)))
-        self.words = nn.Linear(word_width, CONTEXT)
-        self.scale = nn.Sequential(nn.Linear(3, CONTEXT), nn.GELU(), nn.Linear(CONTEXT, CONTEXT))
+        self.scale = nn.Sequential(nn.Linear(2, CONTEXT), nn.GELU(), nn.Linear(CONTEXT, CONTEXT))
         self.early = nn.Linear(CONTEXT, WIDTHS[2])
         self.narrow = _conv(WIDTHS[3], CONTEXT, 1, gain=0.5)
-        self.surroundings = nn.Linear(3 * CONTEXT, CONTEXT)
+        self.surroundings = nn.Linear(2 * CONTEXT, CONTEXT)
         self.anchor = _conv(CONTEXT, CONTEXT, 1, gain=0.3)
         self.deep = nn.Sequential(_conv(CONTEXT, CONTEXT), nn.ReLU(inplace=True), _conv(CONTEXT, CONTEXT, gain=0.3))
         above = middle, coarse, CONTEXT
@@ -147,7 +122,6 @@ class LesionEncoder(nn.Module):
         self.from_beside = nn.ModuleList(_conv(a, b, 1, gain=0.25) for a, b in zip(WIDTHS, _UP, strict=False))
         self.rising = nn.ModuleList(_conv(width, width) for width in _UP)
         self.outline_head = _conv(fine, 4, gain=0.1)
-        self.finding_head = _conv(middle, 1, gain=0.1)
         self.summary = nn.Sequential(nn.Linear(3 * CONTEXT + coarse + middle, SUMMARY), nn.GELU())
         self.kind_head, self.site_head = nn.Linear(SUMMARY, len(KINDS)), nn.Linear(SUMMARY, len(SITES))
         self.critic = nn.Sequential(nn.Linear(SUMMARY + SLICE_FEATURES + 3, SUMMARY), nn.GELU())
@@ -155,7 +129,7 @@ class LesionEncoder(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.asarray(array, np.float32)).to(self.words.weight.device)
+        return torch.from_numpy(np.asarray(array, np.float32)).to(self.early.weight.device)
 
     def _rise(self, level: int, x: Tensor, beside: Tensor, links: _Links | None = None) -> Tensor:
         x = functional.interpolate(self.from_above[level](x), scale_factor=2).add_(self.from_beside[level](beside))
@@ -166,18 +140,19 @@ class LesionEncoder(nn.Module):
         images = self._tensor(np.concatenate([look.images for look in looks]))
         links = _Links(looks, images.device)
         marks = images[:, WINDOWS:].contiguous(memory_format=torch.channels_last)
-        scales = [(look.pixel_mm, look.step_mm if len(look.images) > 2 else 1, 1) for look in looks]
-        told = self.scale(self._tensor(np.log(scales)))[links.owner].index_fill(0, links.wide, 0)
+        scales = [(look.pixel_mm, look.step_mm if len(look.images) > 1 else 1) for look in looks]
+        told = self.scale(self._tensor(np.log(scales)))[links.owner]
 
         half, x = self.resnet.stem(images[:, :WINDOWS])
         quarter = self.resnet.stages[0](x + self.marks(marks))
         eighth = self.resnet.stages[1](quarter)
-        x = self.narrow(self.resnet.stages[2](self.across[0](eighth, links) + self.early(told)[..., None, None]))
+        x = self.resnet.stages[2](self.across[0](eighth, links) + self.early(told)[..., None, None])
+        x = self.narrow(functional.dropout2d(x, _DROPOUT, self.training))
 
-        wide, near = _rows(x, links.wide), marks[:, :1].float()
-        around = [wide.mean((2, 3)), _pooled(wide, near[links.wide]), _pooled(x, near)[links.clicked]]
-        context = self.surroundings(torch.cat(around, 1)).to(x.dtype)
-        x = self.across[1](x, links) + _rows(self.anchor(x), links.anchor)
+        clicked, near = _rows(x, links.clicked), marks[:, :1].float()
+        context = self.surroundings(torch.cat([clicked.mean((2, 3)), _pooled(clicked, near[links.clicked])], 1))
+        context = context.to(x.dtype)
+        x = self.across[1](x, links) + _rows(self.anchor(clicked), links.owner)
         x = x + (context[links.owner] + told)[..., None, None]
         deep = (x + self.deep(x)).relu_()
         coarse = self._rise(2, deep, eighth, links)
@@ -190,7 +165,7 @@ class LesionEncoder(nn.Module):
         whole = _pooled(_rows(deep, links.clicked), inside[links.clicked])
         summary = self.summary(torch.cat([*at_point, whole, context.float()], 1))
 
-        mass, doubt = (part.sum((1, 2, 3)) * links.is_close for part in (inside, inside * (1 - inside)))
+        mass, doubt = (part.sum((1, 2, 3)) for part in (inside, inside * (1 - inside)))
         rows = torch.cat([mass[:, None] ** 2 * features, torch.stack([mass**2, mass, doubt], 1)], 1)
         sums = rows.new_zeros(len(looks), rows.shape[1]).index_add(0, links.owner, rows)
         squares, mass, doubt = (sums[:, -3:] + 1).T
@@ -200,30 +175,16 @@ class LesionEncoder(nn.Module):
         about = summary, self.kind_head(summary), self.site_head(summary), quality
         return Sight(logits[:, 0], features, *(part.float() for part in about))
 
-    def find(self, sweeps: Sequence[Sweep], words: Tensor) -> Tensor:
-        """Return logits [sweeps, height / 4, width / 4] of where the lesion is. `words` has a vector per sweep."""
-        half, x = self.resnet.stem(self._tensor(np.stack([sweep.image for sweep in sweeps])))
-        told = self.scale(self._tensor(np.log([(sweep.pixel_mm, 1, 4) for sweep in sweeps]))) + self.words(
-            _WORD_GAIN * words
-        )
-        quarter = self.resnet.stages[0](x)
-        eighth = self.resnet.stages[1](quarter)
-        x = self.narrow(self.resnet.stages[2](eighth + self.early(told)[..., None, None])) + told[..., None, None]
-        middle = self._rise(1, self._rise(2, (x + self.deep(x)).relu_(), eighth), quarter)
-        return 2 * self.finding_head(middle)[:, 0].float() - 5
-
     def look_losses(self, looks: Sequence[Look]) -> dict[str, Tensor]:
         """Return the losses `outline`, `kind` and `quality`, summed over the looks."""
         sight = self(looks)
         sizes = [len(look.images) for look in looks]
         blank = np.zeros((max(sizes), *sight.logits.shape[1:]), np.float32)
         targets = [blank[: len(look.images)] if look.target is None else look.target for look in looks]
-        # The wide slice and the close stack of each look are scored apart.
-        part = torch.arange(2 * len(looks)).repeat_interleave(torch.tensor([(1, n - 1) for n in sizes]).flatten())
-        part, target = part.to(sight.logits.device), self._tensor(np.concatenate(targets))
-        losses = _overlap_loss(sight.logits, target, part)
-        weights = self._tensor(np.array([[_WIDE_WEIGHT, 1] if look.target is not None else [0, 0] for look in looks]))
-        dice, log_ratio = (each[1::2] for each in _quality(sight.logits > 0, target > 0.5, part))
+        part = torch.arange(len(looks)).repeat_interleave(torch.tensor(sizes)).to(sight.logits.device)
+        target = self._tensor(np.concatenate(targets))
+        outlined = self._tensor(np.array([look.target is not None for look in looks]))
+        dice, log_ratio = _quality(sight.logits > 0, target > 0.5, part)
         misjudged = functional.binary_cross_entropy_with_logits(sight.quality[:, 0], dice, reduction="none")
         misjudged = misjudged + functional.smooth_l1_loss(sight.quality[:, 1], log_ratio, reduction="none", beta=0.02)
         kinds = self._tensor(np.array([KINDS.index(look.kind) for look in looks])).long()
@@ -231,9 +192,9 @@ class LesionEncoder(nn.Module):
         kind = functional.cross_entropy(sight.kinds.float(), kinds, reduction="sum", label_smoothing=0.01)
         site = functional.cross_entropy(sight.sites.float(), sites.long(), reduction="sum", label_smoothing=0.05)
         return {
-            "outline": (losses * weights.flatten()).sum(),
+            "outline": (_overlap_loss(sight.logits, target, part) * outlined).sum(),
             "kind": _KIND_WEIGHT * kind + _SITE_WEIGHT * site,
-            "quality": _QUALITY_WEIGHT * (misjudged * weights[:, 1]).sum(),
+            "quality": _QUALITY_WEIGHT * (misjudged * outlined).sum(),
         }
 
 

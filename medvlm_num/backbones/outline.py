@@ -21,8 +21,8 @@ from medvlm_num.questions import QuestionReader
 from medvlm_num.sites import SITES
 
 # What a prompt holds. A lesion's rows and overview have the encoder's features first, and then a few plain figures.
-SLICE_FIGURES, LESION_FIGURES, AROUND, STRUCTURE_FIGURES = 4, 16, 4 * 23, 3
-OVERVIEW_FIGURES = LESION_FIGURES + 2 * len(KINDS) + len(SITES) + AROUND
+SLICE_FIGURES, LESION_FIGURES, AROUND, STRUCTURE_FIGURES = 4, 17, 4 * 23, 3
+OVERVIEW_FIGURES = LESION_FIGURES + 4 * len(KINDS) + len(SITES) + AROUND
 _PATCHES = 2  # A picture gives this many tokens per side.
 
 
@@ -56,7 +56,7 @@ class OutlineBackbone(WordBackbone):
     ) -> None:
         super().__init__(words, width)
         self.reader = QuestionReader()
-        self.lesions = LesionEncoder(self.reader.words.width)
+        self.lesions = LesionEncoder()
         self.anatomy = AnatomyEncoder(anatomy)
         self.finder = Finder()
         self.lesion_projector = nn.ModuleDict(

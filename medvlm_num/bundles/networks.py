@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from dicom_tools import InputError
 from medvlm_num.checkpoint import load_model
 from medvlm_num.model import NumberVLM
+from medvlm_num.records import Record, read_records
 from medvlm_num.sources import Source
 
 if TYPE_CHECKING:
@@ -20,6 +22,13 @@ if TYPE_CHECKING:
 def found_network(source: Source, device: str | torch.device | None = None) -> NumberVLM:
     """Load the model that `find_model` found."""
     return source.load(device)
+
+
+def measuring_network(
+    bundle_root: str | os.PathLike[str], dataset_dir: str | None, prepare: Callable[[Sequence[Record]], NumberVLM]
+) -> NumberVLM:
+    """Build a model for a folder's records. Without one, as under `monai.bundle.load`, give the bundle's own."""
+    return prepare(read_records(dataset_dir, "train")) if dataset_dir else load_model(bundle_root)
 
 
 def network_of(grounder: Grounder) -> NumberVLM:

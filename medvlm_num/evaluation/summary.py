@@ -85,7 +85,8 @@ def estimates(cases: Sequence[Case]) -> dict[str, Estimate]:
     per_case |= zip(("model_vs_readers", "reader_vs_others", "model_vs_others"), readers, strict=True)
     figures = agreement(value, low, high, truth, over) | {name: over.mean(each) for name, each in per_case.items()}
     found = {name: _estimate(draws) for name, draws in figures.items() if np.isfinite(draws[0])}
-    for name, counted in (("success_rate", cases), ("coverage", [case for case in cases if case.value is not None])):
+    answered, sure = [c for c in cases if c.value is not None], [c for c in cases if c.status == "measured"]
+    for name, counted in (("success_rate", cases), ("coverage", answered), ("gross_when_measured", sure)):
         if name in found and found[name].low is not None and (share := found[name].value) in (0, 1):
             # Every resample of a unanimous share agrees with it, so the exact binomial bound stands in.
             bound = 0.025 ** (1 / len({case.patient for case in counted}))

@@ -38,7 +38,7 @@ def lesion_prompts(backbone: OutlineBackbone, examples: LesionExamples, count: i
             continue
         with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
             (traced,) = judging.trace_points(backbone, staged.scan, [Marks(staged.point_lps)])
-        likeliest = SITES[int(np.mean([seen.sites for seen in traced.trace.last], 0).argmax())]
+        likeliest = SITES[int(traced.sites.argmax())]
         what = staged.kind if staged.kind != "lesion" else staged.site or likeliest
         yield traced.taught(what, staged.sizes_mm, staged.box_lps)
 

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from dicom_tools import Finding
 from medvlm_num.backbones.outline import OutlineBackbone
+from medvlm_num.conformal import MIN_CASES, needed
 from medvlm_num.model import NumberVLM
 from medvlm_num.records import Record
 from medvlm_num.tasks.lesions import findings, judging, trust
@@ -22,8 +23,6 @@ from medvlm_num.tasks.measuring import Measurer
 from medvlm_num.training.choices import choice_weights, cut_off
 from medvlm_num.training.placing import fit_placing
 
-COVERAGE = 0.9
-MIN_CASES = 19  # With fewer, the 90% quantile of the errors would be the very worst one.
 CLICKS = 3  # Per lesion, at random places inside it.
 ANSWERED = 0.94  # The aim: this share of each kind of lesion is answered.
 
@@ -65,7 +64,7 @@ def _clicks(model: NumberVLM, records: Sequence[Record], rng: np.random.Generato
 
 
 def _interval_factors(clicks: Sequence[_Click]) -> dict[str, float]:
-    """Return the factors by which intervals must widen to hold `COVERAGE` of the truths (split conformal)."""
+    """Return the factors by which intervals must widen."""
     needs: dict[str, list[float]] = defaultdict(list)
     lesions = defaultdict(set)
     for click in clicks:
@@ -85,7 +84,7 @@ def _interval_factors(clicks: Sequence[_Click]) -> dict[str, float]:
             needs[key] += need
             lesions[key].add(id(click.record))
     counts = {name: len(own) for name, own in lesions.items() if len(own) >= MIN_CASES}
-    return {name: np.quantile(needs[name], COVERAGE * (count + 1) / count) for name, count in counts.items()}
+    return {name: needed(needs[name], count) for name, count in counts.items()}
 
 
 def _by_kind(clicks: Sequence[_Click]) -> list[np.ndarray]:

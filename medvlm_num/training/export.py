@@ -9,12 +9,13 @@ from dataclasses import replace
 from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.bundles.shipped import copy_description
 from medvlm_num.checkpoint import save_model
+from medvlm_num.conformal import MIN_CASES
 from medvlm_num.model import NumberVLM
 from medvlm_num.records import Record
 from medvlm_num.tasks.measuring.conversation import calibrate_answers
 from medvlm_num.tasks.measuring.examples import RecordExamples
 from medvlm_num.training.answering import BATCH, REPEATS, lesion_prompts, structure_prompts, teach_decoder
-from medvlm_num.training.calibration import MIN_CASES, calibrate
+from medvlm_num.training.calibration import calibrate
 
 # The second stage traces a lesion for every this many examples of the first, and at most so many for each record.
 EXAMPLES_PER_TRACE, TRACES_PER_LESION = 24, 3

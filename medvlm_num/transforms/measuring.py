@@ -23,7 +23,7 @@ from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.prompt import Prompt
 from medvlm_num.questions import Intent, named_slice
 from medvlm_num.tasks.lesions.judging import trace_points
-from medvlm_num.tasks.lesions.looks import FIRST_FIELD_MM, WIDE_FIELD_MM, Marks
+from medvlm_num.tasks.lesions.looks import Marks
 from medvlm_num.tasks.lesions.search import first_view, glance
 from medvlm_num.tasks.measuring import Measurer, form
 from medvlm_num.tasks.measuring.looks import point_view, whole_view
@@ -36,7 +36,7 @@ from medvlm_num.views import SLICE_UNITS, UNITS, middle_slice, nearest_slice, to
 Item = Mapping[Hashable, Any]
 _FRAMES = ("lps", "ras", "voxel")
 _POINT = "point_lps"
-_WIDER, _STRUCTURE_PX = round(WIDE_FIELD_MM / FIRST_FIELD_MM), 320
+_WIDER, _STRUCTURE_PX = 4, 320
 
 
 def _target(item: Item, image: MetaTensor) -> tuple[Volume, np.ndarray | None]:

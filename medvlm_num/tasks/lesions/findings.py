@@ -94,7 +94,7 @@ def checked(judged: Judged, calibration: Mapping[str, float]) -> Finding:
         name = judged.anatomy_name
         seen = f"the model takes this for normal {name or 'anatomy'}".replace("normal air", "air")
         if marks.box is None and not len(marks.include) + len(marks.exclude):
-            advice = "check the point and its coordinate frame, or give a box round the lesion to measure it anyway"
+            advice = "check the point and its coordinate frame; to measure it anyway, give a box or draw calipers"
             return replace(bare, kind=ANATOMY, site=name).objected(
                 Objection("declined", "nothing there", f"{seen}: {advice}")
             )

@@ -55,7 +55,10 @@ class Traced:
         others = [seen.close.on(whole.view) > 0 for seen in last]
         overlap = np.mean([2 * (own & whole.inside).sum() / (own.sum() + whole.inside.sum()) for own in others])
         loose, tight = (Map(whole.view, whole.logits + by).rough_lengths.max() + 1 for by in (_LOOSER, -_LOOSER))
-        first, wide = self.trace.first.close, last[0].wide.part_at([whole.core_lps])
+        starts, rivals = (
+            np.log([seen.close.width_mm / whole.width_mm for seen in each])
+            for each in (self.trace.starts, self.trace.rivals)
+        )
         return {
             "size": np.log(long_mm / 20),
             "pixel": np.log(volume.spacing_mm[0]),
@@ -65,8 +68,9 @@ class Traced:
             "spread": np.log(1 + 30 * lengths.std()),
             "mismatch": np.log(0.2 + 20 * (1 - overlap)),
             "leeway": np.log(0.2 + 6 * np.log(loose / tight)),
-            "first look": np.log(first.width_mm / whole.width_mm) * (not first.overflows),
-            "wide look": np.log((wide.width_mm + 8) / (whole.width_mm + 8)),
+            "starts": np.median(starts),
+            "larger rival": rivals.max(),
+            "smaller rival": -rivals.min(),
             "roundness": length(whole.axes.short) / length(whole.axes.long),
             "depth": np.log(len(whole.ks) * volume.spacing_mm[2] / long_mm) * (volume.shape[2] > 1),
             "at point": float(whole.logits[whole.index_of(self.trace.marks.point)] / SURE),
@@ -76,16 +80,22 @@ class Traced:
         }
 
     @property
+    def sites(self) -> np.ndarray:
+        """The encoder's log-probability of each site, over the fitted looks and the wide starts."""
+        return np.mean([seen.sites for seen in (self.trace.last[0], *self.trace.starts)], 0)
+
+    @property
     def prompt(self) -> Prompt:
         """The question, with a token for each slice of one fitted look."""
-        first, last = self.trace.first, self.trace.last
+        starts, last = self.trace.starts, self.trace.last
         close, view = last[0].close, last[0].close.view
         chances = 0.5 + 0.5 * np.tanh(close.logits / 2) / np.tanh(SURE / 2)
         softness = 5 * (chances * (1 - chances)).sum((1, 2)) / (chances.sum((1, 2)) + 10)
         shares = close.rough_lengths / close.rough_lengths.max(), np.sqrt(close.areas / close.areas.max())
         rows = np.column_stack([last[0].features, *shares, softness, chances.max((1, 2))])
-        summary, kinds, sites = (np.mean([getattr(s, n) for s in last], 0) for n in ("summary", "kinds", "sites"))
-        overview = np.r_[summary, [*self.figures.values()], first.kinds / 2, kinds / 2, sites / 3, self.around.ravel()]
+        summary, kinds = (np.mean([getattr(seen, name) for seen in last], 0) for name in ("summary", "kinds"))
+        kinds = np.concatenate([kinds, *(seen.kinds for seen in starts)])
+        overview = np.r_[summary, [*self.figures.values()], kinds / 2, self.sites / 3, self.around.ravel()]
         return Prompt(rows, QUESTION, (), view.field_mm / view.size, view.step_mm, overview=overview)
 
     def outline(self, kind: str) -> Map:

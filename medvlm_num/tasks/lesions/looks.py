@@ -13,12 +13,10 @@ from medvlm_num.backbones.lesion_encoder import MARKS, WINDOWS, Look
 from medvlm_num.views import UNITS, View
 
 SIZE = 64
-WIDE_FIELD_MM, FIRST_FIELD_MM = 256.0, 64.0
+START_FIELDS_MM = (80.0, 32.0, 190.0)  # Of the looks that know nothing of the size. The first suits most lesions.
 FIELDS_MM = (18.0, 400.0)
 MARGIN = 1.8  # A fitted view's width over the lesion's.
 STEPS_PER_FIELD = 18  # The slices shown lie about this fraction of the view's width apart.
-SWEEP_LESION_PX, SWEEP_PIXELS_MM = 11.0, (0.7, 5.0)
-SWEEP_LEVEL_HU = 70.0
 _WIDE_WINDOW = ((-1000, -500, -150, 0, 255, 1000), (-2.0, -1.1, -0.5, 0, 0.6, 1.6))
 _WIDE_TABLE = np.interp(np.arange(-1000, 1001), *_WIDE_WINDOW).astype(np.float32)
 
@@ -41,16 +39,6 @@ def fitted_field_mm(width_mm: float) -> float:
 def stride_for(volume: Volume, field_mm: float) -> int:
     """Return how many stored slices lie from one slice shown to the next."""
     return max(1, round(field_mm / STEPS_PER_FIELD / volume.spacing_mm[2]))
-
-
-def sweep_pixel_mm(size_mm: float) -> float:
-    """Return the pixel size at which a lesion of this size is sought."""
-    return float(np.clip(size_mm / SWEEP_LESION_PX, *SWEEP_PIXELS_MM))
-
-
-def wide_view(volume: Volume, point_lps: np.ndarray) -> View:
-    """Return the view of a point's surroundings."""
-    return View.around(volume, point_lps, field_mm=WIDE_FIELD_MM, size=SIZE)
 
 
 def windows(hu: np.ndarray, level_hu: float, out: np.ndarray | None = None) -> np.ndarray:
@@ -97,13 +85,11 @@ def _draw_marks(out: np.ndarray, view: View, marks: Marks) -> None:
         out[:, 4] = inside
 
 
-def look_at(view: View, hu: np.ndarray, wide: View, wide_hu: np.ndarray, marks: Marks, *, zoom: float = 1.0) -> Look:
-    """Make the encoder's input from two views and their HU. `zoom` says that the patient is that much larger."""
+def look_at(view: View, hu: np.ndarray, marks: Marks, *, zoom: float = 1.0) -> Look:
+    """Make the encoder's input from a view and its HU. `zoom` says that the patient is that much larger."""
     across, heights = squared_distances(view, marks.point)
     clicked, weight = int(np.abs(heights).argmin()), 1 / (1 + across / 12) ** 3
-    level_hu = float((weight * hu[clicked]).sum() / weight.sum())
-    images = np.zeros((1 + len(hu), WINDOWS + MARKS, view.size, view.size), np.float32)
-    for part, shown, values in ((images[:1], wide, wide_hu), (images[1:], view, hu)):
-        windows(values, level_hu, part[:, :WINDOWS])
-        _draw_marks(part[:, WINDOWS:], shown, marks)
+    images = np.zeros((len(hu), WINDOWS + MARKS, view.size, view.size), np.float32)
+    windows(hu, float((weight * hu[clicked]).sum() / weight.sum()), images[:, :WINDOWS])
+    _draw_marks(images[:, WINDOWS:], view, marks)
     return Look(images, clicked, zoom * view.field_mm / view.size, zoom * view.step_mm)

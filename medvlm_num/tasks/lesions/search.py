@@ -17,16 +17,19 @@ from medvlm_num.tasks.lesions.looks import SIZE, Marks
 from medvlm_num.tasks.lesions.maps import SURE, Map
 from medvlm_num.views import UNITS, View, headward, nearest_slice
 
-START_SCALES = (1.0, 0.44, 2.4)  # Of `FIRST_FIELD_MM`.
 MAX_FITTED_LOOKS, MAX_CENTRED_LOOKS, MAX_SLICES = 3, 2, 28
 _SAME_PLACE, _SAME_SCALE = 0.15, 1.3  # Views that are this near, in widths, and this alike in width show the same.
 FITS = (0.7, 1.45)  # A view's width over the one that its outline calls for.
-GROWTH = 1.6  # How much a view widens at least, when the outline reaches its edge.
+GROWTH = 1.9  # How much a view widens when the outline reaches its edge.
 IMAGES_PER_PASS = 96
 # The last looks: each turns, mirrors and zooms the fitted view. A small lesion gets as many as show this many images,
 # and a large one, whose border is harder and whose reader will wait a little, gets more.
-LAST_IMAGES, LARGE_MM = (12, 64), 35.0
+LAST_IMAGES, LARGE_MM = (8, 48), 35.0
 _VARIANTS = ((0, -1, 1.0), (90, 1, 1.12), (225, -1, 0.92), (135, 1, 1.0), (300, -1, 1.2))
+_VESSEL_REACH = 0.3  # In its widths.
+# In the vote among rivals, chosen on validation patients: the weight of a look that its outline overflows, and the
+# log of the ratio of two sizes from which they are of different things.
+_CUT_OFF_SAY, _ANOTHER_THING = 0.2, 0.5
 _OBEYED = 0.05  # Round a reader's further point, this share of the view's width is as the reader says.
 
 
@@ -35,14 +38,13 @@ class Seen:
     """What one look showed.
 
     Attributes:
-        close, wide: The part at the point, in the close slices and in the wide one.
+        close: The part at the point.
         features: [slices, SLICE_FEATURES].
         summary, kinds, sites: The encoder's account of the thing, and its log-probabilities.
         quality: As in `Sight`.
     """
 
     close: Map
-    wide: Map
     features: np.ndarray
     summary: np.ndarray
     kinds: np.ndarray
@@ -61,13 +63,16 @@ class Trace:
 
     Attributes:
         whole: The mean of `last`, on every slice of the scan that it may reach.
-        first, last: The look that knew nothing of its size, and the fitted ones.
+        starts: The looks that knew nothing of its size, one for each of `START_FIELDS_MM`.
+        rivals: The look that each of those led to.
+        last: The fitted looks at the rival that was kept.
         settled: False if no view came to fit it.
     """
 
     marks: Marks
     whole: Map
-    first: Seen
+    starts: Sequence[Seen]
+    rivals: Sequence[Seen]
     last: Sequence[Seen]
     settled: bool
 
@@ -82,8 +87,7 @@ def see(encoder: LesionEncoder, wanted: Sequence[Wanted]) -> list[Seen]:
     """Put views to the encoder."""
     if len(wanted) > 1 and sum(len(view.ks) for view, _ in wanted) > IMAGES_PER_PASS:
         return [*see(encoder, wanted[: len(wanted) // 2]), *see(encoder, wanted[len(wanted) // 2 :])]
-    wides = [looks.wide_view(view.volume, marks.point) for view, marks in wanted]
-    shown = [looks.look_at(v, v.sample(), w, w.sample(), marks) for (v, marks), w in zip(wanted, wides, strict=True)]
+    shown = [looks.look_at(view, view.sample(), marks) for view, marks in wanted]
     sight, ends = encoder(shown), np.cumsum([len(look.images) for look in shown])[:-1]
     logits, features = (np.split(rows.cpu().numpy(), ends) for rows in (sight.logits, sight.features))
     about = [
@@ -91,12 +95,7 @@ def see(encoder: LesionEncoder, wanted: Sequence[Wanted]) -> list[Seen]:
         for part in (sight.summary, sight.kinds.log_softmax(1), sight.sites.log_softmax(1), sight.quality)
     ]
     return [
-        Seen(
-            _obeying(Map(view, logits[n][1:]), marks),
-            Map(wides[n], logits[n][:1]),
-            features[n][1:],
-            *(part[n] for part in about),
-        )
+        Seen(_obeying(Map(view, logits[n]), marks), features[n], *(part[n] for part in about))
         for n, (view, marks) in enumerate(wanted)
     ]
 
@@ -128,9 +127,8 @@ def run_together(encoder: LesionEncoder, searches: Sequence[Search]) -> list[Tra
     return [traces[index] for index in range(len(searches))]
 
 
-def first_view(volume: Volume, point_lps: np.ndarray, scale: float = 1.0) -> View:
+def first_view(volume: Volume, point_lps: np.ndarray, field_mm: float = looks.START_FIELDS_MM[0]) -> View:
     """Look round a point, knowing nothing of the size of what is there."""
-    field_mm = scale * looks.FIRST_FIELD_MM
     return View.around(
         volume, point_lps, field_mm=field_mm, size=SIZE, slices=3, stride=looks.stride_for(volume, field_mm)
     )
@@ -139,42 +137,55 @@ def first_view(volume: Volume, point_lps: np.ndarray, scale: float = 1.0) -> Vie
 def glance(volume: Volume, marks: Marks) -> Search:
     """Look once."""
     (seen,) = yield [(first_view(volume, marks.point), marks)]
-    return Trace(marks, _merged([seen], marks), seen, [seen], settled=not seen.close.overflows)
+    each = [seen] * len(looks.START_FIELDS_MM)
+    return Trace(marks, _merged([seen], marks), each, each, [seen], settled=not seen.close.overflows)
 
 
 def trace(volume: Volume, marks: Marks) -> Search:
     """Outline the whole of the thing at a point.
 
     A part of a mass, or a lesion with its neighbour, can look like a whole in a view that fits it. So the search
-    starts at several scales, and keeps the outline that the encoder thinks best.
+    starts at several scales, and keeps the outline that has most support.
     """
-    first, *others = yield [(first_view(volume, marks.point, scale), marks) for scale in START_SCALES]
-    wanted = [_fitted(seen, marks) for seen in (first, *others)] if marks.box is None else [_boxed(volume, marks)]
-    tried: list[View] = []
-    ends: list[Seen] = []
-    for _ in range(MAX_FITTED_LOOKS):
-        fresh = []
-        for view, own in wanted:
-            if not any(_is_like(view, other) for other in tried):
-                fresh.append((view, own))
-                tried.append(view)
-        if not fresh:
-            break
-        shown = yield from _from_each_point(fresh)
-        ends += shown
-        wanted = [_fitted(seen, marks) for seen in shown if not _fits(seen, marks)]
-    seen = max(ends, key=lambda seen: (_fits(seen, marks), seen.quality[0]))
+    starts = yield [(first_view(volume, marks.point, field_mm), marks) for field_mm in looks.START_FIELDS_MM]
+    rivals = yield from _closing_in(starts, marks)
+    seen = _likeliest(starts, rivals)
 
     # From its middle, the last looks are the same wherever the point fell.
     for _ in range(MAX_CENTRED_LOOKS):
         view, centred = _fitted(seen, marks, centred=not len(marks.include))
-        count = math.ceil(LAST_IMAGES[seen.close.width_mm > LARGE_MM] / (len(view.ks) + 1)) - 1
-        last = yield from _from_each_point([(_varied(view, *each), centred) for each in _VARIANTS[: max(count, 1)]])
+        count = math.ceil(LAST_IMAGES[seen.close.width_mm > LARGE_MM] / len(view.ks))
+        last = yield from _from_each_point([(_varied(view, *each), centred) for each in _VARIANTS[:count]])
         if settled := _fits(last[0], marks):
             break
         seen = last[0]
     last += [seen] * settled
-    return Trace(marks, _merged(last, marks), first, last, settled)
+    return Trace(marks, _merged(last, marks), starts, rivals, last, settled)
+
+
+def _closing_in(starts: Sequence[Seen], marks: Marks) -> Generator[list[Wanted], list[Seen], list[Seen]]:
+    """Follow each start until a view fits its outline. Starts that lead to the same view share its look."""
+    volume, ends, taken = starts[0].close.view.volume, list(starts), list[Seen]()
+    views = {n: (_fitted(seen, marks) if marks.box is None else _boxed(volume, marks))[0] for n, seen in enumerate(ends)}
+    for _ in range(MAX_FITTED_LOOKS):
+        fresh: list[View] = []
+        for view in views.values():
+            if not any(_is_like(view, other) for other in (*fresh, *(seen.close.view for seen in taken))):
+                fresh.append(view)
+        if fresh:
+            taken += yield from _from_each_point([(view, marks) for view in fresh])
+        for n, view in views.items():
+            ends[n] = next(seen for seen in reversed(taken) if _is_like(view, seen.close.view))
+        views = {n: _fitted(seen, marks)[0] for n, seen in enumerate(ends) if not _fits(seen, marks)}
+    return ends
+
+
+def _likeliest(starts: Sequence[Seen], rivals: Sequence[Seen]) -> Seen:
+    """Return the rival whose size is nearest to what all the looks showed. Each counts by the odds of its Dice."""
+    sizes = np.log([seen.close.rough_lengths.max() * seen.close.view.field_mm for seen in (*rivals, *starts)])
+    odds = [np.exp(seen.quality[0]) * (_CUT_OFF_SAY if seen.close.overflows else 1) for seen in (*rivals, *starts)]
+    misses = np.abs(sizes[: len(rivals), None] - sizes).clip(max=_ANOTHER_THING)
+    return rivals[int((misses @ odds).argmin())]
 
 
 def _from_each_point(wanted: Sequence[Wanted]) -> Generator[list[Wanted], list[Seen], list[Seen]]:
@@ -243,14 +254,14 @@ def _fitted(seen: Seen, marks: Marks, *, centred: bool = False) -> Wanted:
         close = close.only(close.index_of(marks.point)[0])
     corners = view.to_lps(close.box, view.ks[0])
     if close.overflows:
-        wide = seen.wide.part_at([close.core_lps if centred else marks.point])
-        reach = (GROWTH * view.field_mm / looks.MARGIN / 2) * np.array([[-1, -1, 0], [1, 1, 0]])
-        corners = np.vstack([corners.mean(0) + reach, wide.view.to_lps(wide.box, view.ks[0])])
+        corners = corners.mean(0) + (GROWTH * view.field_mm / looks.MARGIN / 2) * np.array([[-1, -1, 0], [1, 1, 0]])
     k_low, k_high, (open_low, open_high) = min(close.ks), max(close.ks), _open_ends(seen)
     depth = k_high - k_low + 1
     more = max(np.ptp(corners[:, :2], axis=0).max() / view.volume.spacing_mm[2] - depth, depth / 2)
     more /= 1.5 if open_low and open_high else 1
     ks = k_low - more * open_low, k_high + more * open_high
+    if seen.is_vessel:  # The slices round it tell it from a ball.
+        ks = k_low - (more := _VESSEL_REACH * close.width_mm / view.volume.spacing_mm[2]), k_high + more
     return _holding(view.volume, corners, ks, replace(marks, point=close.core_lps) if centred else marks, marks.point)
 
 

@@ -30,7 +30,7 @@ def signs_of_risk(judged: Judged) -> dict[str, float]:
         "risk outside the lung": 1 - judged.chances["lung"],
         **{f"risk of {name}": float(figures[name]) for name in ("size", "softness", "spread", "mismatch")},
         **{f"risk of {name}": -float(figures[name]) for name in ("quality", "roundness", "at point")},
-        **{f"risk of {name}": abs(float(figures[name])) for name in ("first look", "wide look")},
+        **{f"risk of {name}": abs(float(figures[name])) for name in ("starts", "larger rival", "smaller rival")},
     }
 
 

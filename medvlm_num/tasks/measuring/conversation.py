@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from dicom_tools import Answer, Measurement, Volume
+from medvlm_num.conformal import MIN_CASES, needed
 from medvlm_num.generation import generate
 from medvlm_num.model import NumberVLM
 from medvlm_num.prompt import NUM, Prompt, Reply
@@ -22,8 +22,6 @@ from medvlm_num.text import find_measurements, join_numbers, split_numbers
 from medvlm_num.views import View, to_channels
 
 MAX_TOKENS = 256
-COVERAGE = 0.9
-MIN_ANSWERS = 19  # With fewer, the 90% quantile of the misses would be the very worst one.
 MAX_ANSWERS = 200  # More would hardly move a margin.
 NOT_A_MEASUREMENT = "Not a measurement. The model says: "
 
@@ -109,7 +107,7 @@ def calibrate_answers(model: NumberVLM, records: Sequence[Record]) -> dict[str, 
     for record in records:
         if (question := normalised(record.question)) in taught and sizes_in(record.answer):
             by_question[question].append(record)
-    enough = {question: asked[:MAX_ANSWERS] for question, asked in by_question.items() if len(asked) >= MIN_ANSWERS}
+    enough = {question: asked[:MAX_ANSWERS] for question, asked in by_question.items() if len(asked) >= MIN_CASES}
     return {question: margins for question, asked in enough.items() if (margins := _margins(model, asked))}
 
 
@@ -122,7 +120,7 @@ def _margins(model: NumberVLM, records: Sequence[Record]) -> dict[str, float]:
                 misses[unit].append(max(m.low - truth, truth - m.high, 0))
                 answers[unit].add(index)
     return {
-        unit: round(float(np.sort(missed)[math.ceil(COVERAGE * (len(missed) + 1)) - 1]), 3)
+        unit: round(needed(missed, len(missed)), 3)
         for unit, missed in misses.items()
-        if len(answers[unit]) >= MIN_ANSWERS
+        if len(answers[unit]) >= MIN_CASES
     }

@@ -48,6 +48,7 @@ def test_intervals_resample_patients_rather_than_cases():
     assert (repeated.low, repeated.high) == pytest.approx((bias.low, bias.high))
     assert estimates(cases[:1] * 9)["bias"].low is None
     assert estimates(cases[:7] * 9)["success_rate"].low == pytest.approx(0.59, abs=0.001)
+    assert estimates(cases[:7] * 9)["gross_when_measured"].high == pytest.approx(0.41, abs=0.001)
 
 
 def test_the_model_is_set_beside_the_readers():

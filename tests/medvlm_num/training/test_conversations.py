@@ -41,7 +41,7 @@ def records(tmp_path_factory):
 
 
 def test_one_overlay_trains_calibrates_and_scores(records, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(conversation, "MIN_ANSWERS", 9)
+    monkeypatch.setattr(conversation, "MIN_CASES", 9)
     given = read_records(records)
     write_records(given + [replace(given[0], patient="held", split="calibration")] * 9, tmp_path / "records")
     options = {"source": tiny.folder("llava"), "image_px": 16, "lora#rank": 8, "learning_rate": 0.02, "batch_size": 2}

@@ -11,9 +11,11 @@ from typing import TypeVar
 import numpy as np
 
 from dicom_tools import InputError, Volume
+from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder
 from medvlm_num.backbones.lesion_encoder import Look
 from medvlm_num.records import Record
-from medvlm_num.tasks.lesions.examples.places import Place, Places, likely_extent
+from medvlm_num.tasks.lesions.examples import grafts
+from medvlm_num.tasks.lesions.examples.places import Place, Places, likely_extent, organs_in
 from medvlm_num.tasks.lesions.examples.scenes import Pasted, Real, Region, Rng, Scene
 from medvlm_num.tasks.lesions.examples.showing import show
 from medvlm_num.tasks.lesions.examples.synthesis import Solids, draw_scene
@@ -45,9 +47,10 @@ class LesionExamples:
 
     Args:
         records: Lesions and vessels to outline; scans and structures as their surroundings. All are held in memory.
+        anatomy: Finds the organs of whole scans, for lesions to be drawn into and told from.
     """
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[Record], anatomy: AnatomyEncoder | None = None) -> None:
         scans: dict[tuple[str, str | None], Volume] = {}
         marked: dict[Volume, list[Region]] = {}
         groups: dict[str, list[list[Real]]] = defaultdict(list)
@@ -58,6 +61,8 @@ class LesionExamples:
             if (key := (record.image, record.series)) not in scans:
                 scans[key] = record.read_scan()
             scan = scans[key]
+            if record.kind == "structure" and record.slices is not None and len(record.slices) < scan.shape[2]:
+                continue
             is_crop = scan.field_mm < CROP_MM
             mask = record.read_mask(scan) if record.mask else None
             region = Region(scan, mask.hu) if mask and mask.hu.any() else None
@@ -71,17 +76,23 @@ class LesionExamples:
                 regions = [region, *_thickened(Outlined(scan, mask, ""), len(scans))] if is_crop else [region]
                 group = "slice" if scan.shape[2] == 1 else "nodule" if is_crop and region.width_mm < 45 else "mass"
                 groups[group].append([Real.of(r, record) for r in regions])
+        labelled = {(region.scan, name) for name, region in organs}
+        for scan in marked if anatomy else ():
+            found = organs_in(scan, anatomy) if anatomy and scan.shape[2] > 1 else []
+            organs += [(name, region) for name, region in found if (scan, name) not in labelled]
         self.places = Places(list(marked.items()), organs)
         self.solids = Solids([variants[0].region for group in groups.values() for variants in group])
         real = {name: partial(self._real, group, _weights(group)) for name, group in groups.items()}
-        shares = {"slice": 0.58, "nodule": 0.25, "mass": 0.08}
+        shares = {"slice": 0.42, "nodule": 0.25, "mass": 0.06}
         self.sources: dict[Source, float] = {source: shares[name] for name, source in real.items()}
-        self.sources[self.normal] = 0.26
+        self.sources[self.normal] = 0.3
         # The decoder alone sees what the anatomy encoder says, so it gets more organs and vessels to tell from lesions.
         self._judged: dict[Source, float] = {partial(self.normal, where="structure"): 0.22 * bool(organs)}
         if self.places:
-            self.sources |= {self.drawn: 0.15, self.vessel: 0.03}
+            self.sources |= {self.drawn: 0.13, self.vessel: 0.04}
             self._judged[self.vessel] = 0.15
+        if self.places and (donors := groups.get("slice")):
+            self.sources[partial(self._graft, donors, _weights(donors))] = 0.36
 
     def draw(self, rng: Rng) -> Look:
         """Return one example."""
@@ -102,7 +113,7 @@ class LesionExamples:
         scan, in_lung = scene.scan, scene.site == "lung"
         if scan.field_mm > CROP_MM:
             shrinks = scene.width_mm > 45 and rng.random() < 0.3
-            return replace(scene, zoom=log_uniform(rng, 0.35, 0.8) if shrinks else log_uniform(rng, 0.8, 1.25))
+            return replace(scene, zoom=log_uniform(rng, 0.35, 0.8) if shrinks else log_uniform(rng, 0.72, 1.45))
         grows = in_lung and scene.width_mm > 12 and rng.random() < 0.15  # Few large masses in the lung have outlines.
         scene = replace(scene, zoom=log_uniform(rng, 1.5, 4) if grows else log_uniform(rng, 0.8, 1.25))
         host = self.places.draw(rng, "lung" if in_lung else "tissue", "deep")
@@ -116,6 +127,20 @@ class LesionExamples:
         place = {"host": host.scan, "host_lps": host.point_lps}
         scene = replace(scene, sizes_mm=()) if alone else scene  # The chest wall may cut it.
         return Pasted(**vars(scene), **place, kept=None if alone else kept, feather=feather)  # type: ignore[arg-type]
+
+    def _graft(self, group: Sequence[Sequence[Real]], weights: np.ndarray, rng: Rng) -> Scene | None:
+        (source,) = group[rng.choice(len(group), p=weights)]
+        matrix, chance = grafts.warp_for(rng, source), rng.random()
+        if source.site == "liver" and chance < 0.6:
+            place, site = self.places.draw_in(rng, "liver", deep=True), "liver"
+        elif source.site != "liver" and source.width_mm > 18 and chance < 0.1:  # Few large masses in the lung have outlines.
+            place, site = self.places.draw(rng, "lung", "deep"), "lung"
+        else:
+            hosts, site = self.places.pools["deep" if chance < 0.42 else "slice"], ""
+            place = grafts.place_for(rng, source, hosts[rng.integers(len(hosts))], matrix) if hosts else None
+        if not place or not self.places.is_clear(place.scan, place.point_lps):
+            return None
+        return grafts.grafted(rng, source, place, matrix, site)
 
     def drawn(self, rng: Rng) -> Scene | None:
         """Draw a lesion into an organ, the lung, fat or other tissue, or into a plain scan."""
@@ -140,7 +165,7 @@ class LesionExamples:
         """Show a labelled vessel where its cut is round, or draw one."""
         place = self.places.draw_in(rng, str(rng.choice(VESSELS)))
         if place and place.organ and rng.random() < 0.8:
-            k, reach = round(place.scan.to_voxel(place.point_lps)[2]), round(15 / place.scan.spacing_mm[2])
+            k, reach = round(place.scan.to_voxel(place.point_lps)[2]), round(22 / place.scan.spacing_mm[2])
             centre, width_mm = likely_extent(place)
             scene = Real.of(place.organ)
             zoom, ks = log_uniform(rng, 0.8, 1.8), range(max(k - reach, scene.ks[0]), min(k + reach, scene.ks[-1]) + 1)
@@ -189,6 +214,6 @@ def _plain(rng: Rng) -> Place:
     """Return the middle of a scan of one density."""
     shape = (700, 700, 201)
     scan = Volume(
-        np.broadcast_to(np.float32(rng.choice(_PLAIN_HU)), shape), np.diag([0.8, 0.8, log_uniform(rng, 0.6, 5), 1])
+        np.broadcast_to(np.float32(rng.choice(_PLAIN_HU)), shape), np.diag([0.8, 0.8, log_uniform(rng, 0.6, 9), 1])
     )
     return Place(scan, scan.to_lps(np.array(shape) // 2))

@@ -10,10 +10,14 @@ import cv2
 import numpy as np
 
 from dicom_tools import Volume
+from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder
 from medvlm_num.tasks.lesions.examples.scenes import Region, Rng
+from medvlm_num.tasks.organs import map_anatomy
+from medvlm_num.tasks.organs import structures as s
 from medvlm_num.views import View
 
 _TRIES, _RING_MM, _CHEST_WALL_MM = 400, 9.0, 14.0
+_SURVEYED = tuple(name for name in s.STRUCTURES if name not in (*s.TISSUES, *s.LUNGS, s.TRACHEA, s.ARCH))
 _RING = np.array([(np.cos(angle), np.sin(angle)) for angle in np.arange(8) * np.pi / 4])
 
 # By the density at a point [count], and those on a ring round it [count, 8], in rising order.
@@ -50,11 +54,11 @@ class Places:
 
     def __init__(self, scans: Sequence[tuple[Volume, Sequence[Region]]], organs: Sequence[tuple[str, Region]]) -> None:
         self._lesions = dict(scans)
-        self._pools = {
+        self.pools = {
             "deep": [scan for scan, _ in scans if scan.shape[2] > 1],
             "slice": [scan for scan, _ in scans if scan.shape[2] == 1],
         }
-        self._pools["full"] = [scan for scan, _ in scans if scan.slice(0).min() < -500]
+        self.pools["full"] = [scan for scan, _ in scans if scan.slice(0).min() < -500]
         self.organs: dict[str, list[Region]] = defaultdict(list)
         for name, region in organs:
             self.organs[name].append(region)
@@ -64,7 +68,7 @@ class Places:
 
     def draw(self, rng: Rng, kind: str, pool: str) -> Place | None:
         """Return a place in a "deep" scan, a single "slice", or a scan in "full" HU; None if none turns up."""
-        scans = self._pools[pool]
+        scans = self.pools[pool]
         for _ in range(12 if scans else 0):
             scan = scans[rng.integers(len(scans))]
             k, reach = int(rng.integers(scan.shape[2])), _RING_MM / scan.spacing_mm[0]
@@ -76,18 +80,18 @@ class Places:
                 i, j = pixels[fits.argmax()].astype(int)
                 point, wall_px = scan.to_lps([i, j, k]), min((hu[i, :j] > -200).sum(), (hu[i, j:] > -200).sum())
                 in_table = "lung" in kind and wall_px * scan.spacing_mm[1] < _CHEST_WALL_MM  # Its foam is like lung.
-                if not in_table and self._is_clear(scan, point):
+                if not in_table and self.is_clear(scan, point):
                     return Place(scan, point)
         return None
 
     def draw_in(self, rng: Rng, name: str, *, deep: bool = False) -> Place | None:
         """Return a place in a named structure. `deep` prefers its middle, and leaves out single slices."""
         regions = [region for region in self.organs.get(name, ()) if region.scan.shape[2] > 1 or not deep]
-        weights = np.sqrt([len(region.ks) for region in regions])
+        weights = np.array([len(region.ks) ** 0.8 for region in regions])
         for _ in range(6 if regions else 0):
             region = regions[rng.choice(len(regions), p=weights / weights.sum())]
             point, depth_mm = region.point(rng, deep=deep or rng.random() < 0.5)
-            if self._is_clear(region.scan, point):
+            if self.is_clear(region.scan, point):
                 is_whole = region.areas.all() and (len(region.ks) > 1 or region.scan.shape[2] == 1)
                 return Place(region.scan, point, depth_mm, region if is_whole else None)
         return None
@@ -97,9 +101,17 @@ class Places:
         regions = (region for name in names for region in self.organs.get(name, ()) if region.scan is place.scan)
         return any(region.contains(place.point_lps) for region in regions)
 
-    def _is_clear(self, scan: Volume, point_lps: np.ndarray) -> bool:
+    def is_clear(self, scan: Volume, point_lps: np.ndarray) -> bool:
+        """Tell whether a point lies away from the scan's known lesions."""
         view = View.around(scan, point_lps, field_mm=12, size=4)
         return not any(region.sample(view).any() for region in self._lesions.get(scan, ()))
+
+
+def organs_in(scan: Volume, encoder: AnatomyEncoder) -> list[tuple[str, Region]]:
+    """Return the organs that an encoder finds in a scan. Labels cover a few slices, and a lesion needs them all."""
+    anatomy = map_anatomy(encoder, scan)
+    masks = ((name, outline.mask(scan)) for name in _SURVEYED if (outline := anatomy.outline(name)))
+    return [(name, Region(scan, mask)) for name, mask in masks if mask.any()]
 
 
 def likely_extent(place: Place) -> tuple[np.ndarray, float]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from medvlm_num.backbones.lesion_encoder import Look
 from medvlm_num.tasks.lesions import looks
-from medvlm_num.tasks.lesions.examples.scenes import Rendered, Rng, Scene, cropped
+from medvlm_num.tasks.lesions.examples.scenes import Real, Rendered, Rng, Scene, cropped
 from medvlm_num.tasks.lesions.looks import SIZE, Marks
 from medvlm_num.tasks.measuring.examples.appearance import (
     blurred,
@@ -22,6 +22,8 @@ from medvlm_num.tasks.measuring.examples.appearance import (
 from medvlm_num.views import AIR_HU, UNITS, View
 
 MOST_SLICES = 10
+MOST_BEND = 0.04  # In widths of the view.
+_TONES_HU = np.array([0, 40, 90, 160, 255, 3500])  # Another phase of contrast stretches the steps between these.
 _CLIPS_HU = ((0, 255), (0, 255), (-125, 275), (-200, 250))
 
 
@@ -57,6 +59,9 @@ class Scanner:
     def __call__(self, hu: np.ndarray, view: View) -> np.ndarray:
         rng, pixel_mm = np.random.default_rng(self.seed), self.zoom * view.field_mm / view.size
         lowest_hu, is_lung = hu[hu > AIR_HU].min(initial=0), np.percentile(hu[len(hu) // 2, ::4, ::4], 30) < -500
+        if rng.random() < 0.7:
+            tones = np.r_[0, np.cumsum(np.diff(_TONES_HU) * np.exp(rng.normal(0, (0.12, 0.22, 0.3, 0.3, 0.1))))]
+            hu = np.where(hu > 0, np.interp(hu, _TONES_HU, tones).astype(np.float32), hu)
         if self.fat_hu:
             blank = blurred((hu < 1).astype(np.float32), max(1 / pixel_mm, 0.5))
             hu = hu + np.clip(2.2 * blank - 1.1, 0, 1) * (self.fat_hu + 12 * noise(rng, hu.shape, 1.2 / pixel_mm))
@@ -82,7 +87,7 @@ def click_in(rng: Rng, scene: Scene, *, central: bool) -> tuple[np.ndarray, int,
     depth = cv2.distanceTransform((mask > 0.5).astype(np.uint8), cv2.DIST_L2, 3)
     if (depth > 0).sum() < (25 if central else 6):
         return None
-    tries = rng.choice(np.flatnonzero(depth), 12 if central else rng.choice([1, 2]))
+    tries = rng.choice(np.flatnonzero(depth), 12 if central else rng.choice([1, 2, 4]))
     y, x = np.unravel_index(tries[depth.flat[tries].argmax()], depth.shape)
     return view.to_lps((np.array([x, y]) + rng.uniform(0, 1, 2)) * UNITS / 24, k), k, float(np.median(hu[depth > 0]))
 
@@ -94,7 +99,7 @@ def _slices(rng: Rng, scene: Scene, clicked: int, stride: int, *, first: bool) -
     chance = rng.random()
     if first or chance < 0.17:
         below = above = int(chance > 0.09)
-    most = 5 if scene.kind != "lesion" else int(rng.choice([6, 8, MOST_SLICES]))
+    most = {"anatomy": 4, "vessel": 6}.get(scene.kind) or int(rng.choice([6, 8, MOST_SLICES]))
     if below + above >= most:
         below = int(np.clip(rng.choice([below, most - 1 - above]), 0, most - 1))
         above = min(above, most - 1 - below)
@@ -144,17 +149,37 @@ def _marked(rng: Rng, scene: Scene, view: View, mask: np.ndarray, point: np.ndar
     return replace(marks, include=other[None]) if includes else replace(marks, exclude=other[None]), mask
 
 
+def _start_field_mm(rng: Rng, scene: Scene) -> float:
+    """Pick a start's width. One in which a lesion is a speck, or has no border, teaches less and is picked less."""
+    widths = np.array(looks.START_FIELDS_MM) / (scene.zoom * scene.width_mm)
+    shares = np.where((widths > 0.8) & (widths < 9) | (scene.kind == "anatomy"), 1, 0.4)
+    return float(rng.choice(looks.START_FIELDS_MM, p=shares / shares.sum()))
+
+
+def _bent(rng: Rng, hu: np.ndarray, mask: np.ndarray, fixed_xy: np.ndarray) -> Rendered:
+    """Bend all slices alike, round a point that stays where it is."""
+    size = hu.shape[-1]
+    knots = rng.standard_normal((5, 5, 2), np.float32) * np.float32(size * rng.uniform(0, MOST_BEND))
+    shift = cv2.resize(knots, (size, size), interpolation=cv2.INTER_CUBIC)
+    x, y = np.clip(fixed_xy * size / UNITS, 0, size - 1).astype(int)
+    places = (pixel_centres(size) * size / UNITS - 0.5 + shift - shift[y, x]).astype(np.float32)
+
+    def moved(images: np.ndarray, how: int) -> np.ndarray:
+        each = [cv2.remap(image, places, None, how, borderMode=cv2.BORDER_REFLECT) for image in images]  # type: ignore[call-overload]
+        return np.stack(each).clip(images.min(), images.max())
+
+    return moved(hu.astype(np.float32), cv2.INTER_CUBIC), moved(mask.astype(np.float32), cv2.INTER_LINEAR)
+
+
 def show(rng: Rng, scene: Scene) -> Look | None:
     """Return a first look at a point in the scene, or one that is more or less fitted to it."""
-    first = rng.random() < (0.35 if scene.kind == "anatomy" else 0.28)
+    first = rng.random() < 0.42
     if not (click := click_in(rng, scene, central=not first and rng.random() < 0.35)):
         return None
     (point, k, level_hu), scan, centre_lps = click, scene.scan, scene.centre_lps
     if first:
-        field_mm, centre = (
-            looks.FIRST_FIELD_MM * rng.choice([1, 1, 1, 0.44, 2.4]) * log_uniform(rng, 0.92, 1.08) / scene.zoom,
-            point,
-        )
+        field_mm = _start_field_mm(rng, scene) * log_uniform(rng, 0.85, 1.18) / scene.zoom
+        centre = point
     else:
         error = np.exp(rng.normal(0.05, 0.32 if rng.random() < 0.8 else 0.55))
         if scene.zoom * scene.width_mm > 25 and rng.random() < 0.1:  # Fitted to a part, from which it must get out.
@@ -168,15 +193,14 @@ def show(rng: Rng, scene: Scene) -> Look | None:
     stride = looks.stride_for(scan, field_mm * log_uniform(rng, 0.85, 1.5))
     view = View.around(scan, centre, field_mm=field_mm, size=SIZE, stride=stride).warped(random_warp(rng))
     view = replace(view, ks=_slices(rng, scene, k, stride, first=first))
-    if len(scene.depth) == 1 and rng.random() < 0.25:
+    if len(scene.depth) == 1 and isinstance(scene, Real) and rng.random() < 0.15:
         view, (hu, mask) = _deepened(rng, scene, view)
     else:
         hu, mask = scene.render(view)
-    wide = replace(looks.wide_view(scan, point), ks=(k,))
-    wide = wide.warped(random_warp(rng, turn=0.2, stretch=0.08) * log_uniform(rng, 0.92, 1.08) / scene.zoom)
-    wide_hu, wide_mask = scene.render(wide)
-    scanner = Scanner.draw(rng, scene, level_hu, may_crop=True)
+    if rng.random() < 0.7 and scene.kind != "vessel":
+        hu, mask = _bent(rng, hu, mask, view.xy_of(point))
     marks, mask = _marked(rng, scene, view, mask, point)
-    look = looks.look_at(view, scanner(hu, view), wide, scanner(wide_hu, wide), marks, zoom=scene.zoom)
-    target = None if scene.kind == "anatomy" else np.concatenate([wide_mask, mask]).astype(np.float32)
+    hu = Scanner.draw(rng, scene, level_hu, may_crop=True)(hu, view)
+    look = looks.look_at(view, hu, marks, zoom=scene.zoom)
+    target = None if scene.kind == "anatomy" else mask.astype(np.float32)
     return replace(look, target=target, kind=scene.kind, site=scene.site if scene.kind == "lesion" else "")

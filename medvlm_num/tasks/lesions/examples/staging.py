@@ -12,10 +12,9 @@ from dicom_tools.mask_geometry import measure_mask
 from dicom_tools.volume import RAS_TO_LPS
 from medvlm_num.tasks.lesions.examples.scenes import Real, Region, Rng, Scene
 from medvlm_num.tasks.lesions.examples.showing import Scanner, click_in
-from medvlm_num.tasks.lesions.looks import WIDE_FIELD_MM
 from medvlm_num.views import UNITS, View
 
-_MOST_PX, _MOST_SLICES, _BEYOND_MM = 256, 28, 8.0
+_FIELD_MM, _MOST_PX, _MOST_SLICES, _BEYOND_MM = 256.0, 256, 28, 8.0
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def stage(rng: Rng, scene: Scene) -> Staged | None:
     is_plain = type(scene) in (Scene, Real) and scene.kind != "vessel"
     if is_plain and (scan.shape[2] > 1 or rng.random() < 0.4):
         return as_it_is(scene, point)
-    size = int(min(WIDE_FIELD_MM / scan.spacing_mm[0], _MOST_PX)) if scan.shape[2] > 1 else scan.shape[0]
+    size = int(min(_FIELD_MM / scan.spacing_mm[0], _MOST_PX)) if scan.shape[2] > 1 else scan.shape[0]
     pixel_mm = max(scan.spacing_mm[0], 1.5 * scene.width_mm / size)
     beyond = int(np.ceil((_BEYOND_MM + 0.2 * scene.width_mm) / scan.spacing_mm[2]))
     ks = range(scene.ks[0] - beyond, scene.ks[-1] + beyond + 1)

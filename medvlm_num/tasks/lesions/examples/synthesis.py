@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -121,6 +122,12 @@ class Body:
         return (hu + share * room * (inside - hu)).astype(np.float32), mask.astype(np.float32)
 
 
+class Painted(Protocol):
+    """What can be drawn into a view, as `Body` is."""
+
+    def paint(self, hu: np.ndarray, view: View, grain: np.ndarray, room: np.ndarray | float) -> Rendered: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Drawn(Scene):
     """A drawn body, and others near it that must not be outlined with it.
@@ -129,8 +136,8 @@ class Drawn(Scene):
         within: What it may grow into: an organ's region, "lung", "fat", "tissue", or "" for anything.
     """
 
-    body: Body
-    neighbours: tuple[Body, ...]
+    body: Painted
+    neighbours: tuple[Painted, ...]
     within: Region | str
     seed: int
 
@@ -208,7 +215,7 @@ def _density(rng: Rng, around: float, faintest: float, *, tube: bool, solid: boo
     elif around < -400:
         level = rng.uniform(-10, 80) if solid or rng.random() < 0.7 else around + log_uniform(rng, 120, 450)
     elif around < 10:
-        level = rng.uniform(15, 120)
+        level = rng.uniform(15, 120) if rng.random() < 0.85 else rng.uniform(120, 350)
     else:
         level = max(around + rng.choice([-1, -1, -1, -1, 1]) * log_uniform(rng, faintest, max(100, faintest)), -5)
     return float(level if abs(level - around) >= 0.9 * faintest else around + 1.5 * faintest)

@@ -92,12 +92,13 @@ class RecordExamples(Dataset):
         """Add the examples of the bundled design's two encoders."""
         from medvlm_num.tasks.lesions.examples import LesionExamples
 
+        known: Any = load_model(start_from or bundle_path(BUNDLED)).backbone
         if any(record.kind in ("lesion", "vessel") and record.mask for record in records):
-            self.lesions = LesionExamples(records)
+            self.lesions = LesionExamples(records, known.anatomy)
             self._sources.append((0.55, self.lesions.draw))
         if any(record.kind == "structure" for record in records):
-            known: Any = load_model(start_from).backbone.anatomy if start_from else None
-            slices = AnatomyExamples.from_records(records, self.settings.backbone["anatomy"], self.seed, teacher=known)
+            teacher = known.anatomy if start_from else None
+            slices = AnatomyExamples.from_records(records, self.settings.backbone["anatomy"], self.seed, teacher=teacher)
             self._sources.append((0.45, lambda rng: slices[int(rng.integers(1 << 62))]))
 
     def _add_finding(self, records: Sequence[Record], start_from: str | os.PathLike[str] | None) -> None:

@@ -32,13 +32,11 @@ def examples(tmp_path_factory):
 
 
 def test_an_example_depends_on_its_seed_alone_and_its_point_lies_in_its_target(examples):
-    drawn = [examples.draw(np.random.default_rng(seed)) for seed in range(80)]
-    looks = [example for example in drawn if isinstance(example, Look)]
+    looks = [examples.draw(np.random.default_rng(seed)) for seed in range(80)]
     assert {look.kind for look in looks} >= {"lesion", "anatomy"}
-    again = examples.draw(np.random.default_rng(next(n for n, example in enumerate(drawn) if example is looks[0])))
-    np.testing.assert_array_equal(again.images, looks[0].images)
+    np.testing.assert_array_equal(examples.draw(np.random.default_rng(0)).images, looks[0].images)
     at_point = [
-        look.target[1 + look.clicked].flat[look.images[1 + look.clicked, WINDOWS].argmax()]
+        look.target[look.clicked].flat[look.images[look.clicked, WINDOWS].argmax()]
         for look in looks
         if look.target is not None
     ]
@@ -58,10 +56,10 @@ def test_a_staged_nodule_has_its_true_size_whatever_it_is_pasted_into(examples):
 def test_a_look_does_not_depend_on_its_batch_nor_on_which_way_up_its_stack_is(examples):
     torch.manual_seed(0)
     drawn = (examples.draw(np.random.default_rng(seed)) for seed in range(20))
-    first, second, *_ = (e for e in drawn if isinstance(e, Look) and len(e.images) > 3)
-    encoder, count = LesionEncoder(8), len(first.images)
-    order = [0, *range(count - 1, 0, -1)]
-    turned = Look(first.images[order], count - 2 - first.clicked, first.pixel_mm, first.step_mm)
+    first, second, *_ = (e for e in drawn if len(e.images) > 3)
+    encoder, count = LesionEncoder().eval(), len(first.images)
+    order = list(range(count))[::-1]
+    turned = Look(first.images[order], count - 1 - first.clicked, first.pixel_mm, first.step_mm)
     with torch.no_grad():
         alone = encoder([first]).logits
         torch.testing.assert_close(encoder([second, first]).logits[-count:], alone, atol=1e-4, rtol=0)
