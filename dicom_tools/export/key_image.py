@@ -39,7 +39,9 @@ def key_image(jpeg: bytes, group: Group, report: Dataset, *, number: int) -> Dat
             series_description=f"Key images, {report.VerificationFlag.lower()} (research use)",
         )
     image.update(identity)  # highdicom leaves out the ID's issuer, and what an anonymiser says of its work.
-    image.update({keyword: report.get(keyword) for keyword in _FROM_REPORT.split()} | {"Laterality": ""})
+    image.Laterality = ""
+    for keyword in _FROM_REPORT.split():
+        image.add(report[keyword])
     if source := group.source:
         reference = Dataset()
         reference.ReferencedSOPClassUID = source.sop_class_uid

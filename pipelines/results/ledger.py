@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pydantic import TypeAdapter
-
 from dicom_tools import InputError, Series
 from medvlm_num.study.job import UNUSABLE, Observation
+from medvlm_num.validation import adapter
 from pipelines.results import enrolment
 from pipelines.results.chart import Chart, StoredStudy
 from pipelines.results.database import Database
@@ -24,12 +23,11 @@ CHARTS_KEPT = 16
 
 Excerpt = dict[str, list[Any]]
 _Kind = TypeVar("_Kind")
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def parse(kind: type[_Kind], body: str) -> _Kind:
     """Read a dataclass from its JSON."""
-    return _adapter(kind).validate_python(json.loads(body))
+    return adapter(kind).validate_python(json.loads(body))
 
 
 class Ledger:

@@ -166,7 +166,9 @@ def trace(volume: Volume, marks: Marks) -> Search:
 def _closing_in(starts: Sequence[Seen], marks: Marks) -> Generator[list[Wanted], list[Seen], list[Seen]]:
     """Follow each start until a view fits its outline. Starts that lead to the same view share its look."""
     volume, ends, taken = starts[0].close.view.volume, list(starts), list[Seen]()
-    views = {n: (_fitted(seen, marks) if marks.box is None else _boxed(volume, marks))[0] for n, seen in enumerate(ends)}
+    views = {
+        n: (_fitted(seen, marks) if marks.box is None else _boxed(volume, marks))[0] for n, seen in enumerate(ends)
+    }
     for _ in range(MAX_FITTED_LOOKS):
         fresh: list[View] = []
         for view in views.values():

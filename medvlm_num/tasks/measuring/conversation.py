@@ -7,8 +7,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from dicom_tools import Answer, Measurement, Volume
 from medvlm_num.conformal import MIN_CASES, needed
 from medvlm_num.generation import generate

@@ -24,6 +24,7 @@ from medvlm_num.tasks.organs import STRUCTURES, quantities_of
 from medvlm_num.tasks.organs.findings import DECODED, question_about
 from medvlm_num.text import split_numbers
 from medvlm_num.training.engine import STATE_FILE
+from medvlm_num.validation import validated
 
 NEW = {"backbone": {"name": "outline", "anatomy": []}, "codec": {"high": 300.0, "sigma": 0.6}}
 
@@ -92,7 +93,7 @@ def prepare_model(
     model = NumberVLM(base.updated(taught))
     if isinstance(model.backbone, OutlineBackbone):
         _ready(model.backbone, is_new=not start_from, lesions=has_lesions, anatomy=bool(structures), talks=bool(talks))
-        model.backbone.finder.requires_grad_(train_finder and has_lesions)
+        model.backbone.finder.requires_grad_(validated(bool, train_finder, what="option train_finder") and has_lesions)
     if start_from:
         continue_from(model, start_from)
     return model

@@ -133,7 +133,9 @@ class LesionExamples:
         matrix, chance = grafts.warp_for(rng, source), rng.random()
         if source.site == "liver" and chance < 0.6:
             place, site = self.places.draw_in(rng, "liver", deep=True), "liver"
-        elif source.site != "liver" and source.width_mm > 18 and chance < 0.1:  # Few large masses in the lung have outlines.
+        elif (
+            source.site != "liver" and source.width_mm > 18 and chance < 0.1
+        ):  # Few large masses in the lung have outlines.
             place, site = self.places.draw(rng, "lung", "deep"), "lung"
         else:
             hosts, site = self.places.pools["deep" if chance < 0.42 else "slice"], ""

@@ -28,6 +28,7 @@ from medvlm_num.tasks.measuring.measurer import BUNDLED
 from medvlm_num.tasks.measuring.verdict import MAX_SLICE_MM
 from medvlm_num.tasks.organs import AnatomyExamples
 from medvlm_num.text import split_numbers
+from medvlm_num.validation import validated
 
 if TYPE_CHECKING:
     from medvlm_num.tasks.lesions.examples import LesionExamples
@@ -66,7 +67,7 @@ class RecordExamples(Dataset):
         self.lesions: LesionExamples | None = None
         if settings.backbone["name"] == "outline":
             self._add_outlines(records, start_from)
-            if train_finder:
+            if validated(bool, train_finder, what="option train_finder"):  # A command line gives "false" as text.
                 self._add_finding(records, start_from)
         else:
             self._add_points(by_kind["lesion"] + by_kind["vessel"], by_kind["scan"])
@@ -98,7 +99,9 @@ class RecordExamples(Dataset):
             self._sources.append((0.55, self.lesions.draw))
         if any(record.kind == "structure" for record in records):
             teacher = known.anatomy if start_from else None
-            slices = AnatomyExamples.from_records(records, self.settings.backbone["anatomy"], self.seed, teacher=teacher)
+            slices = AnatomyExamples.from_records(
+                records, self.settings.backbone["anatomy"], self.seed, teacher=teacher
+            )
             self._sources.append((0.45, lambda rng: slices[int(rng.integers(1 << 62))]))
 
     def _add_finding(self, records: Sequence[Record], start_from: str | os.PathLike[str] | None) -> None:
