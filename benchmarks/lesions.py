@@ -246,7 +246,7 @@ def main() -> None:
     if "pairs" in args.only and args.pairs:
         pairs(measurer, lesions, args.pairs)
     if "sam" in args.only:
-        sized = [lesion for lesion in lesions if lesion.group == "DeepLesion"][::2]
+        sized = [lesion for lesion in lesions if lesion.group == "DeepLesion"][::3]
         table("From one click | Lesions | Mean error, mm | Median | Gross", stock_sam(measurer, sized))
 
 
