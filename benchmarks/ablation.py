@@ -24,9 +24,9 @@ from torch import Tensor, nn
 from dicom_tools import Volume
 from dicom_tools.mask_geometry import length, long_axis, measure_mask, outlines
 from medvlm_num.devices import has_fast_bfloat16
-from medvlm_num.generation import generate
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.generation import generate
+from medvlm_num.model.prompt import Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.records import Record, read_records
 from medvlm_num.tasks.measuring import form
 from medvlm_num.tasks.measuring.examples import RecordExamples

@@ -22,9 +22,9 @@ from monai.bundle import ConfigParser
 from benchmarks.nodule_views import FIELD_MM, Nodule, NoduleViews, read_nodules
 from medvlm_num.bundles import bundle_path
 from medvlm_num.checkpoint import WEIGHTS, load_model
-from medvlm_num.generation import generate
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.generation import generate
+from medvlm_num.model.prompt import Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.sources import find_model
 
 SOURCE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"

@@ -27,9 +27,9 @@ from peft import LoraConfig, get_peft_model
 from benchmarks.nodules import nodule_rows, read_nodule
 from benchmarks.overheads import SOURCE, clock, example, scripted
 from medvlm_num import Measurer
-from medvlm_num.generation import generate
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.generation import generate
+from medvlm_num.model.prompt import Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.settings import Settings
 from medvlm_num.training.engine import NumberTrainer
 from medvlm_num.training.stages import prepare_stage

@@ -23,8 +23,8 @@ import numpy as np
 
 from benchmarks.timing import MEDVLM, bundle, command, seconds
 from medvlm_num.checkpoint import load_model
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Prompt, Reply
+from medvlm_num.model.prompt import Prompt, Reply
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.tasks.grounding import TASKS, Question, read_answers, read_questions, report
 from medvlm_num.tasks.grounding.answers import Grounded
 from medvlm_num.tasks.grounding.compact_looks import Layered

@@ -31,7 +31,7 @@ from benchmarks.timing import (
 from dicom_tools import Volume, read_volume
 from dicom_tools.ct_writer import write_ct_series
 from medvlm_num import Measurer
-from medvlm_num.generation import generate
+from medvlm_num.model.generation import generate
 from medvlm_num.tasks.measuring.free_text import free_text_prompt
 from pipelines.phantoms import Lesion, make_phantom
 

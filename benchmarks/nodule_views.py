@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 
 from benchmarks.nodules import nodule_rows, read_nodule
 from dicom_tools import Volume
-from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.model.prompt import NUM, Prompt
 from medvlm_num.views import View, to_channels
 
 FIELD_MM, VIEW_PX, MARGIN_PX = 40.0, 64, 80

@@ -19,7 +19,7 @@ import torch
 from benchmarks.timing import MONAI_LOOP, command, in_turns, seconds
 from dicom_tools import Volume, read_volume
 from dicom_tools.ct_writer import write_ct_series
-from medvlm_num.backbones.anatomy_encoder import SOFT_WINDOW_HU, AnatomyEncoder
+from medvlm_num.model.backbones.anatomy_encoder import SOFT_WINDOW_HU, AnatomyEncoder
 from medvlm_num.records import Record, read_records
 from medvlm_num.tasks.organs import STRUCTURES, map_anatomy, quantities_of, reference_anatomy
 from medvlm_num.tasks.organs import structures as s

@@ -18,9 +18,9 @@ import numpy as np
 import torch
 
 import medvlm_num.model
-from medvlm_num.generation import generate
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.generation import generate
+from medvlm_num.model.prompt import Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.sources import find_model
 from medvlm_num.tasks.measuring import form
 

@@ -23,9 +23,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from benchmarks.ablation import FIELD_MM, Replay, Trial, student, train
 from benchmarks.grounding import StudentGrounder, answered, cached_batches, made, scores
 from medvlm_num.checkpoint import load_model
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.prompt import Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.positions import POSITIONS, FreezePositions
-from medvlm_num.prompt import Prompt
 from medvlm_num.tasks.grounding.run import audit_answers
 from medvlm_num.tasks.measuring import form
 from medvlm_num.tasks.measuring.looks import point_view

@@ -18,12 +18,12 @@ import torch
 from medvlm_num import Measurer
 from medvlm_num.questions import QuestionReader
 from medvlm_num.questions.images import references
-from medvlm_num.questions.training import Case, read_cases
+from medvlm_num.questions.training import LabelledQuestion, read_cases
 
 RIGHT, DECLINED, OTHER = "Right", "Declined, but answerable", "Answered as another question"
 
 
-def outcome(reader: QuestionReader, case: Case) -> str:
+def outcome(reader: QuestionReader, case: LabelledQuestion) -> str:
     """An answer is right if its structures, quantities and image all are."""
     intent = reader.read(case.question)
     if intent is None:

@@ -23,7 +23,7 @@ from benchmarks.timing import LESIONS, POINTS
 from dicom_tools import Series
 from medvlm_num import Measurer
 from medvlm_num.study import Observation
-from pipelines.batch import Model, Settings, make_plan
+from pipelines.batch import Model, SiteSettings, make_plan
 from pipelines.batch.runner import Batch
 from pipelines.batch.workers import LocalWorkers
 from pipelines.batch.worklist import read_worklist
@@ -116,7 +116,7 @@ def share(folder: Path, count: int) -> None:
     plan = make_plan(folder / "in", read_worklist(folder / "worklist.csv"))
     calls = [(Store, name) for name in ("study", "chart", "patient", "unlinked", "excerpt", "of", "record")]
     with ResultFolder(folder / "out") as out, closing(_InTurn(1)) as workers:
-        batch = Batch(out, Settings(), Model(device="cpu"), workers)
+        batch = Batch(out, SiteSettings(), Model(device="cpu"), workers)
         batch.measure(replace(plan, studies=plan.studies[:1]))
         with _clocked(*calls, (Batch, "_enrol"), (Batch, "_keep")) as kept, _clocked((ResultFolder, "write")) as files:
             start = _clocks()

@@ -23,8 +23,8 @@ from tqdm import tqdm
 from dicom_tools import InputError, Volume
 from medvlm_num.devices import pick_device
 from medvlm_num.evaluation.statistics import Resamples
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.model.prompt import NUM, Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.records import read_records
 from medvlm_num.rned.inputs import read_picture
 from medvlm_num.settings import ModixSettings

@@ -47,7 +47,7 @@ class NotASlice(InputError):
     """A sound file that is no part of a CT volume. The message says what it is instead."""
 
 
-class Layout(NamedTuple):
+class ImageLayout(NamedTuple):
     """What the slices of a series usually share. `spacing_mm` is along i (columns), then j (rows)."""
 
     encoding: Encoding
@@ -69,7 +69,7 @@ class Image:
     start: int
     offset: int
     length: int
-    layout: Layout
+    layout: ImageLayout
     position_lps: tuple[float, ...]
     number: int | None
     frame: int | None
@@ -171,7 +171,7 @@ def _word(raw: dict[str, Any], keyword: str, *, signed: bool = False) -> int:
 
 
 @lru_cache(maxsize=256)
-def _layout(values: tuple[bytes | None, ...], sop_class: str) -> Layout:
+def _layout(values: tuple[bytes | None, ...], sop_class: str) -> ImageLayout:
     raw: dict[str, Any] = dict(zip(_LAYOUT_TAGS, values, strict=True))
     _check_kind(raw["FrameType"] or raw["ImageType"], sop_class, True)
     if _word(raw, "SamplesPerPixel") > 1 or "COLOR" in code(raw["PhotometricInterpretation"]):
@@ -213,7 +213,7 @@ def _layout(values: tuple[bytes | None, ...], sop_class: str) -> Layout:
     if raw["PixelPaddingValue"]:
         padding = _word(raw, "PixelPaddingValue", signed=encoding.signed) * slope + intercept
     spacing = between_columns, between_rows
-    return Layout(
+    return ImageLayout(
         encoding, orientation, spacing, thickness, slope, intercept, padding, "DERIVED" in terms, tuple(notes)
     )
 

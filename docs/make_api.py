@@ -35,7 +35,7 @@ SECTIONS = {
     "Organs": {"medvlm_num.tasks.organs": "map_anatomy reference_anatomy"},
     "Reports": {"medvlm_num": "find_measurements", "medvlm_num.text": "Mention split_numbers join_numbers"},
     "Batches and their results": {
-        "pipelines.batch": "run_batch Model() Summary",
+        "pipelines.batch": "run_batch Model() BatchSummary",
         "pipelines.results": "read_results StudyResult(lesions) Entry(answer,measurements,decision,needs_review)",
     },
     "MONAI": {

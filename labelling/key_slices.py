@@ -11,13 +11,13 @@ import numpy as np
 from labelling.fitting import axes, in_box, through_ends, traced, with_axes
 from labelling.sam import Sam, windowed
 from medvlm_num.text import read_table
-from pipelines.data.key_slices import Marks, cases, read_picture, write_outlines
+from pipelines.data.key_slices import Bookmark, cases, read_picture, write_outlines
 
 CROP_PX, CROP_PER_BOX, SMALLEST_CROP_PX = 128, 3.0, 32
 WINDOW_PERCENTILES, WINDOW_MARGIN_HU, NARROWEST_WINDOW_HU = (1, 99), 10, 120
 
 
-def crop_of(marks: Marks) -> tuple[np.ndarray, np.ndarray]:
+def crop_of(marks: Bookmark) -> tuple[np.ndarray, np.ndarray]:
     """The 2 x 3 map from a crop to the slice, and the box in that crop. A known long axis lies along its rows."""
     turn, points = np.eye(2), marks.box
     if marks.ends is not None:
@@ -29,7 +29,7 @@ def crop_of(marks: Marks) -> tuple[np.ndarray, np.ndarray]:
     return np.c_[turn * step, turn @ origin], (np.array([low, high]) - origin) / step
 
 
-def readings(sam: Sam, hu: np.ndarray, marks: Marks) -> np.ndarray:
+def readings(sam: Sam, hu: np.ndarray, marks: Bookmark) -> np.ndarray:
     """SAM's logits for the marks, [4, row, column] on their crop, with its own choice first."""
     to_slice, box = crop_of(marks)
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
@@ -41,7 +41,7 @@ def readings(sam: Sam, hu: np.ndarray, marks: Marks) -> np.ndarray:
     return np.concatenate([embedded.outline(box)[None], embedded.candidates(box)])
 
 
-def fitted(logits: np.ndarray, marks: Marks) -> tuple[np.ndarray, bool]:
+def fitted(logits: np.ndarray, marks: Bookmark) -> tuple[np.ndarray, bool]:
     """The polygon on the slice that agrees with the marks, and whether SAM gave it its shape."""
     to_slice, _ = crop_of(marks)
     candidates = [edge @ to_slice[:, :2].T + to_slice[:, 2] for edge in map(traced, logits) if edge is not None]
@@ -63,7 +63,7 @@ def main() -> None:
     args.outlines.mkdir(parents=True, exist_ok=True)
     sam, polygons, shaped = Sam(), {}, 0
     for case, row in cases(read_table(args.ct_folder / "deeplesion_8bit.csv", required=["image", "box"])):
-        marks = Marks.from_row(row)
+        marks = Bookmark.from_row(row)
         polygons[case], by_sam = fitted(readings(sam, read_picture(row, args.ct_folder), marks), marks)
         shaped += by_sam
     write_outlines(polygons, args.outlines)

@@ -22,13 +22,13 @@ import torch
 from scipy import ndimage
 
 from dicom_tools import Volume
-from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder
+from medvlm_num.model.backbones.anatomy_encoder import AnatomyEncoder
 from medvlm_num.records import read_records
 from medvlm_num.tasks.organs import structures as s
 from medvlm_num.tasks.organs.looks import FINE_MM, Upright, cut_out
 from medvlm_num.tasks.organs.marking import Marking
 from medvlm_num.tasks.organs.slab import Slab
-from pipelines.data.organs import IN_BODY, Outlined, read_organs, write_organs
+from pipelines.data.organs import IN_BODY, OrganOutlines, read_organs, write_organs
 
 if TYPE_CHECKING:
     from labelling.sam import Sam
@@ -94,10 +94,10 @@ def outline_slice(sam: Sam, hu: np.ndarray, marks: Sequence[tuple[str, np.ndarra
     return labels
 
 
-def on_every_slice(outlined: Outlined | None, grid: Upright) -> Outlined:
+def on_every_slice(outlined: OrganOutlines | None, grid: Upright) -> OrganOutlines:
     """Return the outlines with a place for each of the scan's slices."""
     depth = grid.volume.shape[2]
-    whole = Outlined(
+    whole = OrganOutlines(
         np.arange(depth), np.zeros((depth, *grid.shape), np.uint8), np.zeros((depth, len(s.STRUCTURES)), bool)
     )
     if outlined:
@@ -105,13 +105,13 @@ def on_every_slice(outlined: Outlined | None, grid: Upright) -> Outlined:
     return whole
 
 
-def labelled_only(whole: Outlined) -> Outlined:
+def labelled_only(whole: OrganOutlines) -> OrganOutlines:
     """Undo `on_every_slice`."""
     keep = whole.known.any(1)
-    return Outlined(whole.slices[keep], whole.labels[keep], whole.known[keep])
+    return OrganOutlines(whole.slices[keep], whole.labels[keep], whole.known[keep])
 
 
-def propose(encoder: AnatomyEncoder, grid: Upright, whole: Outlined) -> None:
+def propose(encoder: AnatomyEncoder, grid: Upright, whole: OrganOutlines) -> None:
     """Fill in what is unlabelled with the encoder's outlines. A structure stays absent between slices without it."""
     slab = Slab(grid, range(0, grid.volume.shape[2], grid.stride))
     marking, ks = Marking(encoder, slab), np.array(slab.ks)
@@ -132,7 +132,7 @@ def propose(encoder: AnatomyEncoder, grid: Upright, whole: Outlined) -> None:
     whole.known[:, value_of(s.FAT) - 1] = whole.known[:, value_of(s.MUSCLE) - 1]
 
 
-def interpolate(whole: Outlined, names: Sequence[str]) -> None:
+def interpolate(whole: OrganOutlines, names: Sequence[str]) -> None:
     """Fill the slices between labelled ones by blending signed distances. It needs no network, as references must not.
 
     The levels of the aorta are blended as one, and change halfway.
@@ -159,7 +159,7 @@ def interpolate(whole: Outlined, names: Sequence[str]) -> None:
                 whole.labels[k][(depth > 0) & (whole.labels[k] % IN_BODY == 0)] += np.uint8(value)
 
 
-def reject(whole: Outlined, ks: Sequence[int], names: Sequence[str]) -> None:
+def reject(whole: OrganOutlines, ks: Sequence[int], names: Sequence[str]) -> None:
     """Make structures unlabelled again on some slices."""
     for k in ks:
         for name in names:
@@ -182,7 +182,7 @@ def tile(grid: Upright, k: int, labels: np.ndarray, caption: str) -> np.ndarray:
     return cv2.putText(picture, caption, (2, 12), cv2.FONT_HERSHEY_PLAIN, 0.9, (0, 255, 255))
 
 
-def _from_boxes(grid: Upright, whole: Outlined, slices: dict[str, dict], sam: Sam) -> None:
+def _from_boxes(grid: Upright, whole: OrganOutlines, slices: dict[str, dict], sam: Sam) -> None:
     for k, entry in slices.items():
         marks = [(name, np.reshape(corners, (-1, 2))) for name, *corners in entry["marks"]]
         whole.labels[int(k)] = outline_slice(sam, grid.sample(grid.volume.slice(int(k))), marks)

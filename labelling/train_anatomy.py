@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder
+from medvlm_num.model.backbones.anatomy_encoder import AnatomyEncoder
 from medvlm_num.records import read_records
 from medvlm_num.tasks.organs.examples import AnatomyExamples
 from medvlm_num.tasks.organs.structures import STRUCTURES

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from medvlm_num import Measurer
-from medvlm_num.backbones.finder import Finder
+from medvlm_num.model.backbones.finder import Finder
 from medvlm_num.records import read_records
 from medvlm_num.tasks.finding.examples import FindingExamples
 from medvlm_num.training.engine import rate_share

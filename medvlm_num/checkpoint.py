@@ -16,8 +16,8 @@ import torch
 
 from dicom_tools import InputError
 from medvlm_num.files import replacing
-from medvlm_num.lora import adapter_state, load_adapter, merged_state
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.lora import adapter_state, load_adapter, merged_state
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.settings import Settings
 
 FORMAT = 2  # It only adds to format 1: the outline and comparing backbones, and settings that have defaults.

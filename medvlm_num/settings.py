@@ -23,7 +23,7 @@ class CodecSettings:
     """How numbers enter and leave the model.
 
     Attributes:
-        name: "vector" (full-vector RND), "scalar" (the paper's RND), or a rival in `medvlm_num.codecs.CODECS`.
+        name: "vector" (full-vector RND), "scalar" (the paper's RND), or a rival in `medvlm_num.model.codecs.CODECS`.
         low, high, step: The candidate values.
         base: B in the rotation frequencies B^(-2j/d).
         p: The exponent that weights the scalar score's frequencies.

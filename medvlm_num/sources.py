@@ -14,7 +14,7 @@ from dicom_tools import InputError
 from medvlm_num.bundles import bundle_path, shipped_bundles
 from medvlm_num.checkpoint import SETTINGS, WEIGHTS, load_model, model_hash
 from medvlm_num.devices import has_fast_bfloat16, pick_device
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.settings import Settings
 
 STOCK_CONFIG = "config.json"

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from dicom_tools import InputError
-from medvlm_num.backbones.families import CACHE_ARGUMENT, FAMILIES
-from medvlm_num.modix import Strides, modix
+from medvlm_num.model.backbones.families import CACHE_ARGUMENT, FAMILIES
+from medvlm_num.model.modix import Strides, modix
 from medvlm_num.settings import ModixSettings
 
 

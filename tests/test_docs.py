@@ -21,7 +21,7 @@ from dicom_tools.ct_writer import write_ct_series
 from dicom_tools.pacs import DicomWeb
 from medvlm_num import Measurer
 from medvlm_num.bundles import bundle_path
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.prompt import Prompt
 from medvlm_num.sources import find_model
 from pipelines.cli import main
 from pipelines.demo import write_studies

@@ -130,21 +130,21 @@ class Region:
         return self.volume.to_lps(np.add(self.corner, [*deepest[len(deepest) // 2], k]))
 
 
-class Plane(NamedTuple):
+class FlatMask(NamedTuple):
     """A flat mask [row, column]. `axes_lps` [2, 3] holds the steps to the next column and the next row."""
 
     mask: np.ndarray
     origin_lps: np.ndarray
     axes_lps: np.ndarray
 
-    def cropped(self) -> Plane:
+    def cropped(self) -> FlatMask:
         """Return the part that holds the mask, which must not be empty."""
         rows, columns = np.flatnonzero(self.mask.any(axis=1)), np.flatnonzero(self.mask.any(axis=0))
         mask = self.mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].copy()
-        return Plane(mask, self.origin_lps + np.array([columns[0], rows[0]]) @ self.axes_lps, self.axes_lps)
+        return FlatMask(mask, self.origin_lps + np.array([columns[0], rows[0]]) @ self.axes_lps, self.axes_lps)
 
 
-def slab_mm(planes: list[Plane], volume: Volume, *, own_images: bool, stated_mm: float | None = None) -> float:
+def slab_mm(planes: list[FlatMask], volume: Volume, *, own_images: bool, stated_mm: float | None = None) -> float:
     """Return the thickness that each of an annotation's planes stands for.
 
     Planes drawn on the volume's own images belong to those images alone. Others reach halfway to their neighbours.
@@ -166,7 +166,7 @@ def slab_mm(planes: list[Plane], volume: Volume, *, own_images: bool, stated_mm:
     return min([*gaps, *([stated_mm] if stated_mm else [])], default=step) * 1.02
 
 
-def place(planes: Iterable[Plane], volume: Volume, slab: float) -> Voxels | None:
+def place(planes: Iterable[FlatMask], volume: Volume, slab: float) -> Voxels | None:
     """Mark the voxels whose centres lie in the planes' slabs, as a Region's crop, corner and `clipped`."""
     pieces, clipped, size = [], False, np.array(volume.shape)
     for plane in planes:

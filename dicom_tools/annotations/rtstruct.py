@@ -12,7 +12,7 @@ from dicom_tools.annotations.document import blaming, cited_images, is_drawn_on,
 from dicom_tools.annotations.region import (
     Drawing,
     EmptyRegion,
-    Plane,
+    FlatMask,
     Region,
     Voxels,
     WrongVolume,
@@ -85,7 +85,7 @@ def _voxels(
             voxel = np.rint(volume.to_voxel(point))
             if 0 <= voxel[2] < volume.shape[2]:
                 voxel[2] = volume.source_ks[int(voxel[2])]
-            planes.append(Plane(np.ones((1, 1), bool), volume.to_lps(voxel), volume.affine_lps[:3, :2].T))
+            planes.append(FlatMask(np.ones((1, 1), bool), volume.to_lps(voxel), volume.affine_lps[:3, :2].T))
         if not ((outlines := _closed(contours)) or planes):
             raise WrongVolume("has only open contours for it, which enclose nothing")
         planes = [*filled_planes(outlines, volume), *planes]
@@ -107,7 +107,7 @@ def _points_lps(contour: Dataset) -> np.ndarray:
     return points
 
 
-def filled_planes(outlines_lps: list[np.ndarray], volume: Volume) -> list[Plane]:
+def filled_planes(outlines_lps: list[np.ndarray], volume: Volume) -> list[FlatMask]:
     """Fill closed contours: on the volume's pixels if they lie along its slices, and otherwise in their own planes."""
     grid = volume if _lie_along(outlines_lps, volume) else _grid_along(outlines_lps, volume)
     if not _lie_along(outlines_lps, grid):
@@ -117,7 +117,7 @@ def filled_planes(outlines_lps: list[np.ndarray], volume: Volume) -> list[Plane]
     for level in np.split(np.arange(len(ks)), np.flatnonzero(np.diff(ks) > SAME_PLANE_SLICES) + 1) if outlines else []:
         mask, corner = fill_polygons([outlines[n][:, :2] for n in level], grid.shape[:2])
         if mask.any():
-            planes.append(Plane(mask, grid.to_lps([*corner, ks[level].mean()]), grid.affine_lps[:3, :2].T).cropped())
+            planes.append(FlatMask(mask, grid.to_lps([*corner, ks[level].mean()]), grid.affine_lps[:3, :2].T).cropped())
     return planes
 
 

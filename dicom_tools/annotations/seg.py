@@ -12,7 +12,7 @@ from pydicom import Dataset
 from pydicom.encaps import generate_frames
 
 from dicom_tools.annotations.document import blaming, cited_images, is_drawn_on, meaning, open_document
-from dicom_tools.annotations.region import Drawing, EmptyRegion, Plane, Region, Voxels, place, regions_on, slab_mm
+from dicom_tools.annotations.region import Drawing, EmptyRegion, FlatMask, Region, Voxels, place, regions_on, slab_mm
 from dicom_tools.decoding import DECODERS, NATIVE_SYNTAXES, Encoding, decode
 from dicom_tools.errors import InputError
 from dicom_tools.files import AnyFile
@@ -104,13 +104,13 @@ class _Frames:
     def _group(self, index: int, keyword: str) -> Any:
         return (self._frames[index].get(keyword) or self._shared[keyword])[0]
 
-    def _plane(self, index: int, mask: np.ndarray) -> Plane:
+    def _plane(self, index: int, mask: np.ndarray) -> FlatMask:
         directions = np.reshape(self._group(index, "PlaneOrientationSequence").ImageOrientationPatient, (2, 3))
         axes = directions * np.array(self._group(index, "PixelMeasuresSequence").PixelSpacing, float)[::-1, None]
         origin = np.array(self._group(index, "PlanePositionSequence").ImagePositionPatient, float)
-        return Plane(mask, origin, axes).cropped()
+        return FlatMask(mask, origin, axes).cropped()
 
-    def _planes(self, number: int) -> dict[int, Plane]:
+    def _planes(self, number: int) -> dict[int, FlatMask]:
         level, planes, is_faint = (self._seg.get("MaximumFractionalValue") or 1) / 2, {}, False
         for index in self._indices[number]:
             pixels = self._pixels(index)
@@ -122,15 +122,15 @@ class _Frames:
         return planes
 
     @cached_property
-    def _labelled(self) -> dict[int, dict[int, Plane]]:
-        planes: dict[int, dict[int, Plane]] = defaultdict(dict)
+    def _labelled(self) -> dict[int, dict[int, FlatMask]]:
+        planes: dict[int, dict[int, FlatMask]] = defaultdict(dict)
         for index in range(len(self._frames)):
             pixels = self._pixels(index)
             for number in set(np.unique(pixels).tolist()) - {self._seg.get("PixelPaddingValue", 0)}:
                 planes[number][index] = self._plane(index, pixels == number)
         return planes
 
-    def _check_source(self, index: int, plane: Plane, volume: Volume) -> None:
+    def _check_source(self, index: int, plane: FlatMask, volume: Volume) -> None:
         """Some writers list their frames' positions in the wrong order, which mirrors the mask."""
         derivations = self._frames[index].get("DerivationImageSequence", [])
         cited = [image for derivation in derivations for image in derivation.get("SourceImageSequence", [])]

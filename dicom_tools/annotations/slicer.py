@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dicom_tools.annotations.region import Plane, Region, place
+from dicom_tools.annotations.region import FlatMask, Region, place
 from dicom_tools.errors import InputError
 from dicom_tools.volume import MAX_VOXELS, Volume
 
@@ -56,7 +56,9 @@ def read_slicer_segments(path: Path, volume: Volume) -> list[Region]:
     regions, is_drawn = [], False
     for name, value, layer in segments:
         masks = enumerate(layer == value)
-        planes = [Plane(mask, image.GetOrigin() + k * steps[2], steps[:2]).cropped() for k, mask in masks if mask.any()]
+        planes = [
+            FlatMask(mask, image.GetOrigin() + k * steps[2], steps[:2]).cropped() for k, mask in masks if mask.any()
+        ]
         is_drawn = is_drawn or bool(planes)
         if voxels := place(planes, volume, float(slab)):
             regions.append(Region(volume, *voxels, value, label=name))

@@ -10,7 +10,7 @@ import torch
 
 from dicom_tools import InputError
 from medvlm_num.checkpoint import load_model
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.records import Record, read_records
 from medvlm_num.sources import Source
 

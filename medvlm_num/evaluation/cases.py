@@ -10,9 +10,9 @@ import numpy as np
 from dicom_tools import InputError, Measurement, Volume
 from dicom_tools.annotations import Region
 from dicom_tools.mask_geometry import MaskGeometry, measure_mask
-from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.evaluation.conversations import answer_to_score
 from medvlm_num.evaluation.statistics import box_iou, dice
+from medvlm_num.model.backbones.outline import OutlineBackbone
 from medvlm_num.questions import Intent
 from medvlm_num.records import Record
 from medvlm_num.tasks.lesions import search as outlining
@@ -21,8 +21,8 @@ from medvlm_num.tasks.lesions.looks import Marks
 from medvlm_num.tasks.measuring import Measurer
 from medvlm_num.tasks.measuring.calipers import Calipers
 from medvlm_num.tasks.measuring.looks import whole_view
-from medvlm_num.tasks.measuring.reading import look
 from medvlm_num.tasks.measuring.search import glance, run_together
+from medvlm_num.tasks.measuring.view_answers import look
 from medvlm_num.tasks.organs import quantities_of, reference_anatomy, survey_of
 from medvlm_num.tasks.organs.structures import RATIO, UNITS
 from medvlm_num.text import find_measurements

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from dicom_tools import Answer, InputError, Volume
 from medvlm_num.evaluation.statistics import Resamples, agreement
 from medvlm_num.evaluation.text_scores import METEOR_WITHOUT_SYNONYMS, NO_WORDNET, text_scores
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.records import Record
 from medvlm_num.tasks.measuring import Measurer
 from medvlm_num.tasks.measuring.conversation import stated_sizes

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dicom_tools import Finding, InputError, Objection, Volume
 from medvlm_num.placing.agreement import NOT_PLACED, PLACING, doubted, is_same_lesion, size_mismatch, with_reported
 from medvlm_num.placing.structures import check_structure
-from medvlm_num.tasks.lesions.finder import Candidate, Description
+from medvlm_num.tasks.lesions.finder import Description, Suspect
 from medvlm_num.text import Mention, find_measurements
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ def _place(volume: Volume, k: int | None, doubts: Sequence[Objection], mention: 
     return finding
 
 
-def _candidates(volume: Volume, k: int | None, mention: Mention, measurer: Measurer) -> list[Candidate]:
+def _candidates(volume: Volume, k: int | None, mention: Mention, measurer: Measurer) -> list[Suspect]:
     sizes_mm = (sum(mention.values) / 2,) if mention.kind == "range" else tuple(sorted(mention.values)[::-1][:2])
     description = Description(mention.sentence, sizes_mm, mention.site, mention.side)
     ranked = measurer.locate(volume, description, k)

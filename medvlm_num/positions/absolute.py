@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from medvlm_num.codecs import frequencies
+from medvlm_num.model.codecs import frequencies
 from medvlm_num.positions.base import Layout, Position
 
 

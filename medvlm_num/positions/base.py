@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.prompt import Prompt
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dicom_tools import InputError
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.prompt import Prompt
 
 
 def edge_weights(prompts: Sequence[Prompt], strength: float) -> np.ndarray:

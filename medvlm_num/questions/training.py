@@ -22,7 +22,7 @@ _LEAST_CUTOFF, _CUTOFF_STEP = 0.5, 0.01
 
 
 @dataclass(frozen=True)
-class Case:
+class LabelledQuestion:
     """A question, what it asks and the image that it names. One to decline has no structures and no quantities."""
 
     question: str
@@ -36,10 +36,10 @@ class Case:
         return ({*intent.structures}, {*intent.quantities}) == ({*self.structures}, {*self.quantities})
 
 
-def read_cases(path: Path) -> list[Case]:
-    """Read a file with one JSON object on each line, whose keys are the fields of `Case`."""
+def read_cases(path: Path) -> list[LabelledQuestion]:
+    """Read a file with one JSON object on each line, whose keys are the fields of `LabelledQuestion`."""
     rows = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-    return [Case(row["question"], row["structures"], row["quantities"], row.get("image")) for row in rows]
+    return [LabelledQuestion(row["question"], row["structures"], row["quantities"], row.get("image")) for row in rows]
 
 
 def train(reader: QuestionReader, steps: int = STEPS, *, batch: int = BATCH, seed: int = 0) -> None:
@@ -61,7 +61,7 @@ def train(reader: QuestionReader, steps: int = STEPS, *, batch: int = BATCH, see
     reader.eval()
 
 
-def fit_cutoff(reader: QuestionReader, cases: Sequence[Case]) -> None:
+def fit_cutoff(reader: QuestionReader, cases: Sequence[LabelledQuestion]) -> None:
     """Set the lowest cut-off at which at most `WRONG_SHARE` of held-out questions are answered as another."""
     guesses = [(case, *reader.guess(case.question)) for case in cases]
     wrong = sorted((sure for case, intent, sure in guesses if intent and not case.agrees(intent)), reverse=True)

@@ -9,8 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from torch import Tensor, nn
 from torch.nn import functional
@@ -102,6 +100,9 @@ class WordVectors(nn.Module):
     @torch.no_grad()
     def start_pretrained(self) -> None:
         """Take the vocabulary and the embeddings, from the model hub or its cache."""
+        from huggingface_hub import hf_hub_download
+        from safetensors.torch import load_file
+
         tokens = Path(hf_hub_download(SOURCE, "vocab.txt")).read_text(encoding="utf-8").split("\n")
         kept = [i for i, token in enumerate(tokens) if _KEPT.fullmatch(token)]
         vectors = load_file(hf_hub_download(SOURCE, "model.safetensors"))["embeddings.word_embeddings.weight"][kept]

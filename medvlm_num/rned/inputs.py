@@ -14,8 +14,8 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from dicom_tools import InputError
-from medvlm_num.backbones.chat import Chat
-from medvlm_num.backbones.families import FAMILIES
+from medvlm_num.model.backbones.chat import Chat
+from medvlm_num.model.backbones.families import FAMILIES
 from medvlm_num.rned.numerals import take_numbers
 
 IGNORED = -100  # transformers' label for a token that is not learnt.

@@ -16,9 +16,9 @@ from transformers import LogitsProcessorList
 from transformers.utils import ModelOutput
 
 from dicom_tools import InputError
-from medvlm_num.backbones.families import FAMILIES, processor_settings
-from medvlm_num.codecs import Codec, make_codec
-from medvlm_num.codecs.rows import NumberRows
+from medvlm_num.model.backbones.families import FAMILIES, processor_settings
+from medvlm_num.model.codecs import Codec, make_codec
+from medvlm_num.model.codecs.rows import NumberRows
 from medvlm_num.rned.inputs import IGNORED, Inputs, RnedSettings
 from medvlm_num.rned.numerals import put_numbers
 from medvlm_num.settings import CodecSettings

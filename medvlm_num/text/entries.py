@@ -11,7 +11,7 @@ from medvlm_num.text.dates import date_readings
 from medvlm_num.text.gaps import REACH
 from medvlm_num.text.labels import EARLIER, FIELDS, Label, Role, kind_of
 from medvlm_num.text.markup import BULLET
-from medvlm_num.text.places import Place, place_of
+from medvlm_num.text.places import StatedPlace, place_of
 from medvlm_num.text.quantities import fold
 
 _MAX_ENTRY = 600  # Characters of an entry that are read for its place and kept as its sentence.
@@ -22,12 +22,12 @@ _CELL = re.compile(r"(?:^|(?<=[|\t]))[^|\t]*")
 _NOTE = re.compile(r" ?[(\[].*|,? (?:in )?[mc]m$")
 
 
-class Entry(NamedTuple):
+class ReportEntry(NamedTuple):
     """One finding's fields, or its row."""
 
     start: int
     words: str
-    place: Place
+    place: StatedPlace
 
 
 class Cell(NamedTuple):
@@ -40,7 +40,7 @@ class Cell(NamedTuple):
     start: int
     end: int
     words: str
-    entry: Entry
+    entry: ReportEntry
     is_size: bool
     earlier: bool
     unit: str
@@ -139,7 +139,7 @@ def _cells(text: str, start: int, fields: Sequence[_Field], words: str) -> Itera
         for field, value in zip(fields, values, strict=True)
         if value and field.kind not in (Role.SIZE, Role.TRAIT) and not field.earlier
     ]
-    entry = Entry(start, words[:_MAX_ENTRY], place_of(", ".join(where)[:_MAX_ENTRY]))
+    entry = ReportEntry(start, words[:_MAX_ENTRY], place_of(", ".join(where)[:_MAX_ENTRY]))
     for field, value in zip(fields, values, strict=True):
         unit = _UNIT.search(fold(field.label)) if field.kind is Role.SIZE else None
         yield Cell(

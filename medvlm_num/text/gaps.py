@@ -13,7 +13,7 @@ from typing import NamedTuple
 from dicom_tools import InputError
 from medvlm_num.text.anatomy import LESION, NAMES_LESION, WORD
 from medvlm_num.text.cues import Cue, Cues, cues_after, cues_before
-from medvlm_num.text.places import Place, place_after, place_before
+from medvlm_num.text.places import StatedPlace, place_after, place_before
 from medvlm_num.text.quantities import Quantity, find_quantities, fold
 
 MAX_TEXT_CHARACTERS = 2**24
@@ -59,9 +59,9 @@ class Gap(NamedTuple):
     """
 
     after: Cues
-    tail: Place
+    tail: StatedPlace
     before: tuple[Cues, str]
-    head: Place
+    head: StatedPlace
     stops: bool
     text: str
     opening: str

@@ -50,7 +50,7 @@ class Heading(NamedTuple):
         return ": ".join([*(name for at, name in self.names if at < start), words]) if self.names else words
 
 
-class Layout:
+class ReportLayout:
     """A report's sections, headings and entries.
 
     Attributes:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from medvlm_num.text.anatomy import NAMES_LESION, NODE, WORD, sites_and_sides
 from medvlm_num.text.cues import Cue
 from medvlm_num.text.gaps import Gap
-from medvlm_num.text.layout import Heading, Layout
+from medvlm_num.text.layout import Heading, ReportLayout
 from medvlm_num.text.mention import Mention
-from medvlm_num.text.places import Place, place_of
+from medvlm_num.text.places import StatedPlace, place_of
 from medvlm_num.text.references import Reference
 
 Stated = tuple[Mention, Gap, Gap]  # A measurement, with the gaps before and after it.
@@ -42,7 +42,7 @@ def locate(sentence: Sequence[Stated]) -> None:
         mention.site = mention.site or trail.tail.hint or lead.head.hint
 
 
-def locate_by_layout(sentence: Sequence[Stated], layout: Layout, heading: Heading) -> None:
+def locate_by_layout(sentence: Sequence[Stated], layout: ReportLayout, heading: Heading) -> None:
     """Fill in what the sentence leaves to its template's other lines, its table's row, or its heading."""
     if not (layout.entries or layout.series or heading.site or heading.side):
         return
@@ -68,13 +68,13 @@ def locate_by_layout(sentence: Sequence[Stated], layout: Layout, heading: Headin
             mention.side = heading.side
 
 
-def _names_other_lesion(head: Place, tail: Place) -> bool:
+def _names_other_lesion(head: StatedPlace, tail: StatedPlace) -> bool:
     return any(
         not word.startswith(("mass", "target", "lesion")) for word in NAMES_LESION.findall(head.words + tail.words)
     )
 
 
-def _read_own(mention: Mention, head: Place, tail: Place) -> None:
+def _read_own(mention: Mention, head: StatedPlace, tail: StatedPlace) -> None:
     first, second = head, tail
     if (tail.site or tail.side) and (head.site or head.side) and _SIZE_LEADS.search(head.words):
         first, second = tail, head  # "a 2 cm adrenal nodule" names its site after the size
@@ -187,7 +187,7 @@ def _deal_images(mentions: Sequence[Mention], references: Sequence[Reference]) -
                 mention.series, mention.image = images[n % len(images)][:2]
 
 
-def _deal_sites(mentions: Sequence[Mention], head: Place, tail: Place) -> None:
+def _deal_sites(mentions: Sequence[Mention], head: StatedPlace, tail: StatedPlace) -> None:
     for place in (head, tail):
         items = [sites_and_sides(WORD.findall(item)) for item in _LIST_BREAK.split(place.words)]
         for name, lists in (("site", [item[0] for item in items]), ("side", [item[1] for item in items])):

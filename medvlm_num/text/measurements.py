@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from medvlm_num.text.anatomy import LESION
 from medvlm_num.text.cues import NO_CUES, Cue, Cues
 from medvlm_num.text.gaps import check_length, quantities_in_context
-from medvlm_num.text.layout import Layout, Section
+from medvlm_num.text.layout import ReportLayout, Section
 from medvlm_num.text.locating import Stated, locate, locate_by_layout
 from medvlm_num.text.markup import BULLET, without_markup
 from medvlm_num.text.mention import Mention
@@ -35,7 +35,7 @@ def find_measurements(text: str) -> list[Mention]:
     [((12.0, 8.0), False, 45), ((9.0,), True, None)]
     """
     check_length(text)
-    layout = Layout(without_markup(text))
+    layout = ReportLayout(without_markup(text))
     mentions: list[Mention] = []
     for sentence in _sentences(layout):
         first, last = sentence[0], sentence[-1]
@@ -57,7 +57,7 @@ def find_measurements(text: str) -> list[Mention]:
     return mentions
 
 
-def _sentences(layout: Layout) -> Iterator[list[Stated]]:
+def _sentences(layout: ReportLayout) -> Iterator[list[Stated]]:
     """Yield the measurements of each sentence that has any, knowing which are earlier sizes."""
     sentence: list[Stated] = []
     last: Mention | None = None  # The measurement before this one in the sentence.

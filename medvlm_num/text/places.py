@@ -29,7 +29,7 @@ _STATION = re.compile(r"\b(?:station \d\d?|(?:[24]|1[0-4])(?=[rl]\b))([rl])?\b")
 _DIGIT = re.compile(r"\d")
 
 
-class Place(NamedTuple):
+class StatedPlace(NamedTuple):
     """Where a phrase says that a finding is.
 
     Attributes:
@@ -46,11 +46,11 @@ class Place(NamedTuple):
     named: bool = False
 
 
-NOWHERE = Place()
+NOWHERE = StatedPlace()
 
 
 @lru_cache(maxsize=2**12)
-def place_after(phrase: str) -> Place:
+def place_after(phrase: str) -> StatedPlace:
     """Read the lower-case words after a quantity, up to any other finding."""
     for other in _ANOTHER_FINDING.finditer(phrase):
         if not _NOT_ANOTHER.search(phrase[: other.start()].rstrip()):
@@ -59,7 +59,7 @@ def place_after(phrase: str) -> Place:
 
 
 @lru_cache(maxsize=2**12)
-def place_before(phrase: str) -> Place:
+def place_before(phrase: str) -> StatedPlace:
     """Read the lower-case words before a quantity, back to any other finding."""
     if phrase.rfind(";") > phrase.rfind(")"):
         phrase = phrase.rpartition(";")[2]
@@ -70,7 +70,7 @@ def place_before(phrase: str) -> Place:
 
 
 @lru_cache(maxsize=2**14)
-def place_of(phrase: str, *, last: bool = False) -> Place:
+def place_of(phrase: str, *, last: bool = False) -> StatedPlace:
     """Read a lower-case phrase, taking the first or the last site and side that it names."""
     if len(phrase) < 2:
         return NOWHERE
@@ -84,4 +84,4 @@ def place_of(phrase: str, *, last: bool = False) -> Place:
         references = find_references(phrase)
         if station := _STATION.search(own):
             hint, side = NODE, side or {"r": "right", "l": "left"}.get(station[1], "")
-    return Place(phrase, site, side, references, hint, bool(site or side or references or hint))
+    return StatedPlace(phrase, site, side, references, hint, bool(site or side or references or hint))

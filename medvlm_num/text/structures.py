@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from medvlm_num.text.anatomy import NAMES_LESION, WORD
 from medvlm_num.text.gaps import REACH
-from medvlm_num.text.layout import Heading, Layout
+from medvlm_num.text.layout import Heading, ReportLayout
 from medvlm_num.text.locating import Stated
 from medvlm_num.text.mention import Mention
 
@@ -88,7 +88,7 @@ _PART = re.compile(r"\b(?:lobe|pole|segment|wall|root|arch|sinus\w*|sinotubular|
 _ENDS_IN_ARTICLE = re.compile(r"\ban?$")
 
 
-def name_structures(sentence: Sequence[Stated], layout: Layout, heading: Heading) -> None:
+def name_structures(sentence: Sequence[Stated], layout: ReportLayout, heading: Heading) -> None:
     """Set `structure` and `quantity` where a measurement is that of an organ or a vessel itself."""
     last: Mention | None = None
     organ = ""

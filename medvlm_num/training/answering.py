@@ -10,10 +10,10 @@ import torch
 from tqdm import tqdm
 
 from dicom_tools import Volume
-from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.devices import has_fast_bfloat16
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.backbones.outline import OutlineBackbone
+from medvlm_num.model.prompt import Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.records import Record
 from medvlm_num.sites import SITES
 from medvlm_num.tasks.lesions import judging

@@ -11,12 +11,12 @@ from scipy import special
 from tqdm import tqdm
 
 from dicom_tools import Finding
-from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.conformal import MIN_CASES, needed
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.backbones.outline import OutlineBackbone
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.records import Record
 from medvlm_num.tasks.lesions import findings, judging, trust
-from medvlm_num.tasks.lesions.examples.scenes import Real, Region
+from medvlm_num.tasks.lesions.examples.scenes import CroppedMask, Real
 from medvlm_num.tasks.lesions.examples.staging import Staged, as_it_is
 from medvlm_num.tasks.lesions.looks import Marks
 from medvlm_num.tasks.measuring import Measurer
@@ -51,7 +51,7 @@ def calibrate(model: NumberVLM, records: Sequence[Record], seed: int = 0) -> dic
 def _clicks(model: NumberVLM, records: Sequence[Record], rng: np.random.Generator) -> Iterator[_Click]:
     for record in tqdm(records, desc="calibrating", disable=None):
         scan = record.read_scan()
-        region = Region(scan, record.read_mask(scan).hu)
+        region = CroppedMask(scan, record.read_mask(scan).hu)
         scene = Real.of(region, record)
         if isinstance(model.backbone, OutlineBackbone):
             marks = [Marks(region.point(rng, deep=n > 0)[0]) for n in range(CLICKS)]

@@ -13,7 +13,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from dicom_tools import InputError
-from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.model.prompt import NUM, Prompt
 from medvlm_num.records import Record, read_records
 from medvlm_num.settings import Settings
 from medvlm_num.tasks.measuring.conversation import conversation_prompt

@@ -22,12 +22,12 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from dicom_tools import InputError
-from medvlm_num.backbones.resnet import ResNet
 from medvlm_num.devices import has_fast_bfloat16
 from medvlm_num.files import replacing
 from medvlm_num.memory import TO_TRAIN, memory_advice
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.backbones.resnet import ResNet
+from medvlm_num.model.prompt import Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.training.distributed import rank_and_count, summed
 
 STATE_FORMAT = 1

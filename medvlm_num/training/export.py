@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.bundles.shipped import copy_description
 from medvlm_num.checkpoint import save_model
 from medvlm_num.conformal import MIN_CASES
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.backbones.outline import OutlineBackbone
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.records import Record
 from medvlm_num.tasks.measuring.conversation import calibrate_answers
 from medvlm_num.tasks.measuring.examples import RecordExamples

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from medvlm_num.backbones.resnet import ResNet
 from medvlm_num.devices import has_fast_bfloat16
+from medvlm_num.model.backbones.resnet import ResNet
 
 PRETRAINED_RATE = 10.0  # A pretrained kernel's rate, per unit of its own spread. New ones have a spread of about 0.05.
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dicom_tools.mask_geometry import measure_mask
-from medvlm_num.backbones.outline import OutlineBackbone
+from medvlm_num.model.backbones.outline import OutlineBackbone
 from medvlm_num.records import Record
 from medvlm_num.tasks.finding.sheets import WHOLE_MM
 from medvlm_num.tasks.lesions import finder
 from medvlm_num.training.choices import choice_weights, cut_off
 
-Choice = tuple[finder.Description, list[finder.Candidate], int | None]  # The last says which is right, if any.
+Choice = tuple[finder.Description, list[finder.Suspect], int | None]  # The last says which is right, if any.
 
 
 def fit_placing(backbone: OutlineBackbone, lesions: Sequence[Record], *, fewest: int) -> dict[str, float]:

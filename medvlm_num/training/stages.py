@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dicom_tools import InputError
-from medvlm_num.lora import add_lora
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.lora import add_lora
+from medvlm_num.model.prompt import Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.records import Record
 from medvlm_num.settings import Settings
 from medvlm_num.tasks.measuring.examples import RecordExamples

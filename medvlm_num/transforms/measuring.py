@@ -19,8 +19,8 @@ from monai.utils import MetaKeys, SpaceKeys
 
 from dicom_tools import InputError, Volume
 from dicom_tools.volume import RAS_TO_LPS
-from medvlm_num.backbones.outline import OutlineBackbone
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.backbones.outline import OutlineBackbone
+from medvlm_num.model.prompt import Prompt
 from medvlm_num.questions import Intent, named_slice
 from medvlm_num.tasks.lesions.judging import trace_points
 from medvlm_num.tasks.lesions.looks import Marks

@@ -15,7 +15,7 @@ from pipelines.batch.delivery import Delivery
 from pipelines.batch.order import StudyQueue
 from pipelines.batch.plan import Plan, Planned, make_plan
 from pipelines.batch.progress import progress_bar
-from pipelines.batch.settings import Settings
+from pipelines.batch.settings import SiteSettings
 from pipelines.batch.task import Model, Outcome, Task, identify, run_task
 from pipelines.batch.workers import MAX_DEFAULT_WORKERS, DaskWorkers, LocalWorkers, Lost, Workers
 from pipelines.batch.worklist import read_worklist
@@ -29,7 +29,7 @@ ENROLLED_AT_ONCE = 200  # In one transaction, for which a reader may have to wai
 
 
 @dataclass
-class Summary:
+class BatchSummary:
     """What a batch did. It holds no patient data.
 
     Attributes:
@@ -55,14 +55,14 @@ def run_batch(
     out: str | Path,
     *,
     worklist: str | Path | None = None,
-    settings: Settings | None = None,
+    settings: SiteSettings | None = None,
     model: Model | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     send: str | None = None,
     dry_run: bool = False,
     progress: bool = False,
-) -> Summary:
+) -> BatchSummary:
     """Measure every study under `root` into the folder `out`. The same call again does only what is left.
 
     Workers are processes, so a script that calls this needs the usual `if __name__ == "__main__":` guard.
@@ -76,7 +76,7 @@ def run_batch(
         send: The address of a PACS that is to get the DICOM objects.
         dry_run: Only say what would be measured. Nothing is written or sent.
     """
-    root, settings, model = Path(root).absolute(), settings or Settings(), model or Model()
+    root, settings, model = Path(root).absolute(), settings or SiteSettings(), model or Model()
     if not root.exists():
         raise InputError("the folder of studies does not exist")
     if workers is not None and (workers < 1 or scheduler):
@@ -114,15 +114,15 @@ def run_batch(
 class Batch:
     """Measures plans into an open folder. A study starts when the patient's earlier ones in its plan are done."""
 
-    def __init__(self, folder: ResultFolder, settings: Settings, model: Model, workers: Workers) -> None:
+    def __init__(self, folder: ResultFolder, settings: SiteSettings, model: Model, workers: Workers) -> None:
         self._folder, self._settings, self._model, self._workers = folder, settings, model, workers
         self._store = folder.store
         self._identity = ("", "")
 
-    def measure(self, plan: Plan, *, progress: bool = False) -> Summary:
+    def measure(self, plan: Plan, *, progress: bool = False) -> BatchSummary:
         """Bring each study's result and files up to date. The tables are left to `publish`."""
         self._identify_model()
-        queue, summary = self._enrol(plan), Summary(page=str(self._folder.path / "index.html"))
+        queue, summary = self._enrol(plan), BatchSummary(page=str(self._folder.path / "index.html"))
         studies, findings = Counter(result.status for result in plan.unmatched), Counter[str]()
         with progress_bar("measuring", len(plan.studies), shown=progress) as bar:
 
@@ -146,7 +146,7 @@ class Batch:
                 count(task.planned, self._keep(task.planned.study.key, outcome))
         return replace(summary, studies=dict(studies), findings=dict(findings))  # type: ignore[arg-type]
 
-    def rehearse(self, plan: Plan) -> Summary:
+    def rehearse(self, plan: Plan) -> BatchSummary:
         """List what `measure` would do, and write nothing."""
         if self._store.version():
             self._identify_model()
@@ -162,7 +162,7 @@ class Batch:
         listed = [rows[planned] for planned in plan.studies if planned in rows]
         listed += [{"key": result.study.key, "study": "", "work": result.reason} for result in plan.unmatched]
         counts = {"to measure": len(rows), "unmatched": len(plan.unmatched)}
-        return Summary(studies=counts, up_to_date=len(plan.studies) - len(rows), planned=listed)
+        return BatchSummary(studies=counts, up_to_date=len(plan.studies) - len(rows), planned=listed)
 
     def _enrol(self, plan: Plan) -> StudyQueue:
         """Those that say most of their patient go first, so that it shows when one that says less fits several."""
@@ -212,7 +212,7 @@ class Batch:
         return result or update_files(self._folder, key)
 
 
-def _describe(planned: Planned, settings: Settings, *, follows: bool) -> dict[str, str]:
+def _describe(planned: Planned, settings: SiteSettings, *, follows: bool) -> dict[str, str]:
     counts = Counter("point" if r.has_point else "report" if r.report else "question" for r in planned.requests)
     work = [f"{count} {name}{'s' * (count > 1)}" for name, count in sorted(counts.items())]
     work += sorted(planned.entry.kinds & {"SR", "SEG", "RTSTRUCT"}) + ["any earlier lesions"] * follows

@@ -15,7 +15,7 @@ from medvlm_num.validation import validated
 MAX_SETTINGS_MB = 1
 
 
-class Settings(BaseModel):
+class SiteSettings(BaseModel):
     """What a site may change.
 
     Attributes:
@@ -39,7 +39,7 @@ class Settings(BaseModel):
     pacs_timeout_s: float = Field(default=30.0, gt=0, le=3_600)
 
 
-def read_settings(path: str | Path) -> Settings:
+def read_settings(path: str | Path) -> SiteSettings:
     """Read a settings file. An unknown key or a value of the wrong kind raises InputError."""
     try:
         stated = tomllib.loads(read_text(path, max_mb=MAX_SETTINGS_MB))
@@ -47,4 +47,4 @@ def read_settings(path: str | Path) -> Settings:
         raise InputError("the settings file is nested too deeply: it needs no more than one list") from None
     except ValueError as error:
         raise InputError(f"the settings file is not valid TOML: {error}") from None
-    return validated(Settings, stated, what="setting")
+    return validated(SiteSettings, stated, what="setting")

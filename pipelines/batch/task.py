@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, ClassVar
 from dicom_tools import InputError
 from medvlm_num.study import Observation, Request
 from pipelines.batch.plan import Planned
-from pipelines.batch.settings import Settings
+from pipelines.batch.settings import SiteSettings
 from pipelines.outputs.publish import files_of
 from pipelines.results import Files, Run, Store
 from pipelines.results.ledger import Excerpt
@@ -67,7 +67,7 @@ class Task:
 
     planned: Planned
     model: Model
-    settings: Settings
+    settings: SiteSettings
     run: Run
     excerpt: Excerpt = field(repr=False)
     unlinked: str = ""

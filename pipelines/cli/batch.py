@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pipelines.cli.output import print_json
 
 if TYPE_CHECKING:
-    from pipelines.batch import Summary
+    from pipelines.batch import BatchSummary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(summary.studies.get("failed") or summary.not_sent))
 
 
-def print_summary(summary: Summary) -> None:
+def print_summary(summary: BatchSummary) -> None:
     """Print the counts, and last the page."""
 
     def counts(by_status: dict[str, int]) -> str:

@@ -57,9 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from dicom_tools.pacs import destination
-    from pipelines.batch import Settings, read_settings
+    from pipelines.batch import SiteSettings, read_settings
 
-    timeout_s = (read_settings(args.settings) if args.settings else Settings()).pacs_timeout_s
+    timeout_s = (read_settings(args.settings) if args.settings else SiteSettings()).pacs_timeout_s
     if args.action == "send":
         return _send(args, timeout_s)
     pacs, problems = destination(args.url, timeout_s=timeout_s, move_port=getattr(args, "move", None)), list[str]()

@@ -37,14 +37,14 @@ def run(args: argparse.Namespace) -> int:
     import webbrowser
 
     from dicom_tools import InputError
-    from pipelines.batch.settings import Settings, read_settings
+    from pipelines.batch.settings import SiteSettings, read_settings
     from pipelines.results import ResultFolder
     from pipelines.view import Desk, Server
 
     if not args.root.exists():
         raise InputError("the folder of scans does not exist")
     folder, delivery = ResultFolder(args.out, inputs=args.root), None
-    settings = read_settings(args.settings) if args.settings else Settings()
+    settings = read_settings(args.settings) if args.settings else SiteSettings()
     if args.send:
         from pipelines.batch.delivery import Delivery
 

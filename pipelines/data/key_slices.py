@@ -28,7 +28,7 @@ _QUARTERS = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]])
 
 
 @dataclass(frozen=True)
-class Marks:
+class Bookmark:
     """What a radiologist left of a lesion, as (x, y) with pixel centres at whole numbers.
 
     Attributes:
@@ -43,7 +43,7 @@ class Marks:
     pixel_mm: float
 
     @classmethod
-    def from_row(cls, row: Row) -> Marks:
+    def from_row(cls, row: Row) -> Bookmark:
         box = _points(row, "box", 2)
         if (box[1] <= box[0]).any():
             raise row.error("box", "its second corner must lie below and to the right of its first")
@@ -110,7 +110,7 @@ def add_key_slices(into: Collection, table: Table, root: Path) -> None:
     """Add each lesion on its one slice, with its outline if there is one, and otherwise with a plain shape."""
     outlines, scans = _read_outlines(into.choices.outlines), dict[str, Scan]()
     for case, row in cases(table):
-        marks, slice_mm = Marks.from_row(row), _length_mm(row, "slice_mm")
+        marks, slice_mm = Bookmark.from_row(row), _length_mm(row, "slice_mm")
         if row["image"] not in scans:
             patient = f"{PATIENT_PREFIX}{row.text('patient').zfill(6)}"  # A spreadsheet drops the leading zeros.
             affine = np.diag([-marks.pixel_mm, -marks.pixel_mm, slice_mm, 1])

@@ -26,7 +26,7 @@ _PHANTOM_LESIONS = (Lesion((-84, 28, 20), 16, 12, 30), Lesion((-80, -20, -110), 
 
 
 @dataclass
-class Outlined:
+class OrganOutlines:
     """One scan's outlines, on its `Upright` grid.
 
     Attributes:
@@ -46,7 +46,7 @@ class Outlined:
         return [STRUCTURES[row] for row in np.flatnonzero(self.known.any(0))]
 
 
-def write_organs(outlines: Mapping[str, Outlined], folder: Path) -> None:
+def write_organs(outlines: Mapping[str, OrganOutlines], folder: Path) -> None:
     """Write the archive under a folder of outlines. NumPy reads it as any other, but LZMA halves its size."""
     (folder / ORGANS).mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(partial := folder / ORGANS / f"{ARCHIVE}.part", "w", zipfile.ZIP_LZMA) as archive:
@@ -57,19 +57,19 @@ def write_organs(outlines: Mapping[str, Outlined], folder: Path) -> None:
     partial.replace(folder / ORGANS / ARCHIVE)
 
 
-def read_organs(folder: Path | None) -> dict[str, Outlined]:
+def read_organs(folder: Path | None) -> dict[str, OrganOutlines]:
     """Return the outlines by the case of a record of their scan. A folder without the archive has none."""
     if folder is None or not (folder / ORGANS / ARCHIVE).is_file():
         return {}
     try:
         with np.load(folder / ORGANS / ARCHIVE) as stored:
             cases = dict.fromkeys(name.rpartition("/")[0] for name in stored.files)
-            return {case: Outlined(*(stored[f"{case}/{part}"] for part in _PARTS)) for case in cases}
+            return {case: OrganOutlines(*(stored[f"{case}/{part}"] for part in _PARTS)) for case in cases}
     except (zipfile.BadZipFile, lzma.LZMAError, EOFError, KeyError, ValueError):
         raise InputError(f"{ORGANS}/{ARCHIVE} is damaged") from None
 
 
-def add_organs(into: Collection, outlines: Mapping[str, Outlined]) -> None:
+def add_organs(into: Collection, outlines: Mapping[str, OrganOutlines]) -> None:
     """Add the outlined structures of each scan that has a record, and the phantom's, so that the demo has a survey."""
     found = {record.case: record for record in into.records if record.case in outlines}
     for case, record in found.items():
@@ -90,7 +90,7 @@ def add_organs(into: Collection, outlines: Mapping[str, Outlined]) -> None:
         into.records.append(Record(plain.case, plain.patient, plain.split, "scan", plain.image))
 
 
-def on_scan(outlined: Outlined, volume: Volume, case: str) -> np.ndarray:
+def on_scan(outlined: OrganOutlines, volume: Volume, case: str) -> np.ndarray:
     """Return the labels, with fat, as [i, j, k] on the scan's own grid."""
     grid = Upright(volume)
     if outlined.labels.shape[1:] != grid.shape or outlined.slices.max() >= volume.shape[2]:

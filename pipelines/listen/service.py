@@ -19,7 +19,7 @@ from dicom_tools.discovery import index_studies
 from dicom_tools.pacs.archive import require_extra
 from dicom_tools.pacs.titles import Caller
 from medvlm_num.files import in_words
-from pipelines.batch import Model, Settings
+from pipelines.batch import Model, SiteSettings
 from pipelines.batch.delivery import Delivery
 from pipelines.batch.plan import Plan, Planned
 from pipelines.batch.runner import Batch
@@ -109,7 +109,7 @@ def listening(
     callers: Sequence[Caller] = (),
     tls: bool = False,
     quiet_s: float = 30,
-    settings: Settings | None = None,
+    settings: SiteSettings | None = None,
     model: Model | None = None,
     workers: int | None = None,
     send: str | None = None,
@@ -122,7 +122,7 @@ def listening(
     check_address(address, callers)
     if not 0 < quiet_s < float("inf") or (workers is not None and workers < 1):
         raise InputError("the quiet time and the number of workers must be above 0")
-    settings, workers = settings or Settings(), workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
+    settings, workers = settings or SiteSettings(), workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
     model = replace(model or Model(), threads=max(1, usable_cores() // workers))
     delivery = Delivery(send, timeout_s=settings.pacs_timeout_s) if send else None
     with ExitStack() as stack:

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from dicom_tools import Finding, Measurement, Outline, Volume
-from pipelines.outputs.pictures import AMBER, GREY, PANEL_PX, Plane, edges, font, grey, jpeg, line
+from pipelines.outputs.pictures import AMBER, GREY, PANEL_PX, ScreenPlane, edges, font, grey, jpeg, line
 
 TEXT_PX, ROW_PX, MARGIN_PX = 620, 20, 10
 FRONT_SLICES = 120  # At most this many are decoded for the view from the front.
@@ -23,7 +23,7 @@ _GOLDEN = 0.618  # Steps round the colour wheel by this share keep neighbours in
 def draw_overview(volume: Volume, findings: Sequence[Finding], *, verified: bool = False) -> bytes:
     """Return a JPEG. From the front an outline is the structure's silhouette; in the slice it is its section."""
     volume = volume.axial()
-    plane = Plane(volume)
+    plane = ScreenPlane(volume)
     shown = [(finding, _colour(n)) for n, finding in enumerate(findings)]
     counted = [(finding, colour) for finding, colour in shown if finding.status != "declined"]
     ks = sorted(finding.key_slice for finding, _ in counted if finding.key_slice is not None)
@@ -71,7 +71,9 @@ def _rows(finding: Finding) -> list[str]:
     return rows
 
 
-def _slice(volume: Volume, plane: Plane, k: int, shown: Sequence[tuple[Finding, tuple[int, int, int]]]) -> np.ndarray:
+def _slice(
+    volume: Volume, plane: ScreenPlane, k: int, shown: Sequence[tuple[Finding, tuple[int, int, int]]]
+) -> np.ndarray:
     hu = plane.sample(volume.slice(k), plane.centre, plane.field_mm, PANEL_PX)
     panel = cv2.cvtColor(grey(hu, _SOFT_TISSUE), cv2.COLOR_GRAY2RGB)
     for finding, colour in shown:
@@ -82,7 +84,9 @@ def _slice(volume: Volume, plane: Plane, k: int, shown: Sequence[tuple[Finding, 
     return panel
 
 
-def _front(volume: Volume, plane: Plane, key: int, shown: Sequence[tuple[Finding, tuple[int, int, int]]]) -> np.ndarray:
+def _front(
+    volume: Volume, plane: ScreenPlane, key: int, shown: Sequence[tuple[Finding, tuple[int, int, int]]]
+) -> np.ndarray:
     """Add the body up from front to back, as a radiograph does."""
     count = volume.shape[2]
     ks = np.unique(np.linspace(0, count - 1, min(count, FRONT_SLICES)).round().astype(int))

@@ -36,7 +36,7 @@ AMBER = (255, 170, 60)
 _SUBPIXEL_BITS = 4
 
 
-class Plane:
+class ScreenPlane:
     """Millimetres in an axial slice, with x to the right of the screen and y down it."""
 
     def __init__(self, volume: Volume) -> None:
@@ -86,7 +86,7 @@ def draw_finding(
         verified: A reader has signed it.
     """
     volume = volume.axial()
-    plane = Plane(volume)
+    plane = ScreenPlane(volume)
     key = finding.key_slice
     if key is None and finding.point_lps and volume.contains(finding.point_lps):
         key = int(np.clip(round(volume.to_voxel(finding.point_lps)[2]), 0, volume.shape[2] - 1))
@@ -161,7 +161,7 @@ def grey(hu: np.ndarray, window: int) -> np.ndarray:
 
 
 def _panels(
-    plane: Plane,
+    plane: ScreenPlane,
     hu: np.ndarray,
     window: int,
     centre: np.ndarray,

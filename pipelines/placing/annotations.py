@@ -12,7 +12,7 @@ from dicom_tools.files import AnyFile
 from medvlm_num.placing.agreement import is_same_lesion, with_reported
 from medvlm_num.text import Mention, site_and_side
 from pipelines.placing.lesion_names import says_lesion
-from pipelines.placing.marks import Mark, Marks
+from pipelines.placing.marks import AnnotationReader, Mark
 
 if TYPE_CHECKING:
     from medvlm_num import Measurer
@@ -39,7 +39,7 @@ def mark_findings(mark: Mark, measurer: Measurer) -> tuple[Finding | None, Findi
 
 def annotated_findings(volume: Volume, files: Iterable[AnyFile], measurer: Measurer) -> list[Finding]:
     """Return each marked lesion once, as the newest mark has it. One on another scan gives a declined finding."""
-    marks = Marks([volume]).read(files).lesions
+    marks = AnnotationReader([volume]).read(files).lesions
     placed = {mark.tracking_uid for mark in marks if not mark.problem} - {""}
     findings: list[Finding] = []
     marks.reverse()

@@ -68,7 +68,7 @@ class Mark:
 
 
 @dataclass
-class Marks:
+class AnnotationReader:
     """Reads annotation files onto a study's volumes, of which the first is its default.
 
     Attributes:
@@ -80,7 +80,7 @@ class Marks:
     lesions: list[Mark] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=dict)
 
-    def read(self, files: Iterable[AnyFile]) -> Marks:
+    def read(self, files: Iterable[AnyFile]) -> AnnotationReader:
         """Add what the files mark. One that cannot be read gives a mark with a problem."""
         documents = []
         for file in map(as_file, files):

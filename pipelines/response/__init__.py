@@ -2,6 +2,6 @@
 
 from pipelines.response.lesions import patient_response, read_lesions
 from pipelines.response.recist import Visit, assess_response, fleischner_mean_mm
-from pipelines.response.time_points import Lesion
+from pipelines.response.time_points import DatedLesion
 
-__all__ = ["Lesion", "Visit", "assess_response", "fleischner_mean_mm", "patient_response", "read_lesions"]
+__all__ = ["DatedLesion", "Visit", "assess_response", "fleischner_mean_mm", "patient_response", "read_lesions"]

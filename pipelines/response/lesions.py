@@ -13,7 +13,7 @@ from dicom_tools import InputError, Series
 from medvlm_num.study.identity import difference
 from medvlm_num.text import NODE, Row, Table, name_key, read_table
 from pipelines.response.recist import Visit, assess_response
-from pipelines.response.time_points import LEFT_OUT, OUTSIDE, Lesion
+from pipelines.response.time_points import LEFT_OUT, OUTSIDE, DatedLesion
 from pipelines.results import ResultFolder, Store, StudyResult, is_result_folder
 from pipelines.results.restating import REJECTED
 from pipelines.results.sites import site_in
@@ -39,7 +39,7 @@ class _Ours:
         earlier: The date and the two axes that follow-up recorded for its earlier self.
     """
 
-    lesion: Lesion
+    lesion: DatedLesion
     uid: str
     earlier: tuple[str, float | None, float | None] | None
 
@@ -49,7 +49,7 @@ def patient_response(results: Iterable[StudyResult]) -> list[Visit]:
     return assess_response(_joined(list(_stored(results))))
 
 
-def read_lesions(*paths: str | Path) -> list[Lesion]:
+def read_lesions(*paths: str | Path) -> list[DatedLesion]:
     """Read lesion tables; or our own results, each as its folder or its measurements.csv.
 
     Names match whatever their case, spacing and punctuation. In our own results a lesion is known by its tracking
@@ -89,7 +89,7 @@ def _stored(results: Iterable[StudyResult]) -> Iterator[_Ours]:
             finding, change = entry.finding, entry.finding.change
             long_mm, short_mm = (m.value if m else None for m in (finding.long_axis, finding.short_axis))
             facts = {"kind": finding.kind, "site": known.site, "outcome": change.outcome if change else ""}
-            lesion = Lesion(
+            lesion = DatedLesion(
                 *(study.patient, study.date, known.name, known.node, long_mm, short_mm, known.target),
                 doubtful=entry.needs_review,
                 new=known.new,
@@ -150,10 +150,10 @@ def _across(sources: Sequence[tuple[list[_Ours], dict[str, list[Series]]]]) -> l
     return [replace(r, lesion=replace(r.lesion, person=one.get(r.lesion.patient, r.lesion.person))) for r in every]
 
 
-def _joined(rows: Sequence[_Ours]) -> list[Lesion]:
+def _joined(rows: Sequence[_Ours]) -> list[DatedLesion]:
     """Give each lesion one name and one kind, and add its sizes from dates whose own results were not given."""
     given = {(row.lesion.patient, row.lesion.person, row.lesion.date) for row in rows}
-    courses: dict[tuple[str, str, str], list[Lesion]] = defaultdict(list)
+    courses: dict[tuple[str, str, str], list[DatedLesion]] = defaultdict(list)
     for row in rows:
         who, lesion = (row.lesion.patient, row.lesion.person), row.lesion
         courses[*who, row.uid].append(lesion)
@@ -161,7 +161,9 @@ def _joined(rows: Sequence[_Ours]) -> list[Lesion]:
             known = {name: getattr(lesion, name) for name in ("target", "new", "site", "person")}
             date, *sizes = row.earlier
             state = LEFT_OUT * (lesion.state == LEFT_OUT)
-            then = Lesion(lesion.patient, date, lesion.lesion, lesion.node, sizes[0], sizes[1], state=state, **known)
+            then = DatedLesion(
+                lesion.patient, date, lesion.lesion, lesion.node, sizes[0], sizes[1], state=state, **known
+            )
             courses[*who, row.uid].append(then)
     names: set[tuple[str, str, str]] = set()
     lesions = []
@@ -176,10 +178,10 @@ def _joined(rows: Sequence[_Ours]) -> list[Lesion]:
     return lesions
 
 
-def _users_lesions(rows: Sequence[Row]) -> list[Lesion]:
+def _users_lesions(rows: Sequence[Row]) -> list[DatedLesion]:
     patients: dict[str, str] = {}
     births: dict[str, set[str]] = defaultdict(set)
-    courses: dict[tuple[str, str], dict[tuple[str, str], tuple[Row, Lesion]]] = defaultdict(dict)
+    courses: dict[tuple[str, str], dict[tuple[str, str], tuple[Row, DatedLesion]]] = defaultdict(dict)
     for row in rows:
         patient = patients.setdefault(name_key(row.text("patient")), row["patient"])
         births[patient] |= {row.date("birth_date").isoformat()} if row["birth_date"] else set()
@@ -219,9 +221,9 @@ def _state_cell(row: Row) -> str:
     return next(filter(None, map(_STATES_IN_WORDS.get, cells)), "")
 
 
-def _lesion(row: Row, patient: str, date: str) -> Lesion:
+def _lesion(row: Row, patient: str, date: str) -> DatedLesion:
     state = _state_cell(row)
-    return Lesion(
+    return DatedLesion(
         *(patient, date, row.text("lesion"), bool(row.flag("node")), _size(row, "long_mm"), _size(row, "short_mm")),
         # What is recorded in words alone is followed as a non-target lesion.
         target=row.flag("target") if row["target"] else state != "present",

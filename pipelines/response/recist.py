@@ -10,7 +10,7 @@ from decimal import ROUND_HALF_UP, Decimal
 from typing import Literal
 
 from pipelines.response.targets import breaches, choose_targets, passed_over
-from pipelines.response.time_points import LEFT_OUT, OUTSIDE, Lesion, TimePoint, time_points
+from pipelines.response.time_points import LEFT_OUT, OUTSIDE, DatedLesion, TimePoint, time_points
 
 Response = Literal["CR", "PR", "SD", "Non-CR/non-PD", "PD", "NE"]
 Role = Literal["target", "non-target", "new", "possibly new", "left out"]
@@ -69,7 +69,7 @@ class Visit:
 
 
 def assess_response(
-    lesions: Iterable[Lesion], *, baseline: str = "", confirm_days: int = 0, stable_days: int = 0
+    lesions: Iterable[DatedLesion], *, baseline: str = "", confirm_days: int = 0, stable_days: int = 0
 ) -> list[Visit]:
     """Return a visit for each patient and time point.
 
@@ -79,7 +79,7 @@ def assess_response(
         confirm_days: A CR or PR is a best response only if it is seen again at least so many days later.
         stable_days: SD is a best response only from so many days after the baseline.
     """
-    patients: dict[tuple[str, str], list[Lesion]] = {}
+    patients: dict[tuple[str, str], list[DatedLesion]] = {}
     for lesion in lesions:
         patients.setdefault((lesion.patient, lesion.person), []).append(lesion)
     visits = []
@@ -210,17 +210,17 @@ class _Course:
             roles={name: self._roles.get(name, "left out") for name in lesions},
         )
 
-    def _has_appeared(self, lesion: Lesion) -> bool:
+    def _has_appeared(self, lesion: DatedLesion) -> bool:
         """To list a lesion that the baseline does not is to say that it is there, with or without a size."""
         listed = lesion.new and lesion.lesion not in self._clear and lesion.state not in (LEFT_OUT, OUTSIDE)
         return bool(listed if lesion.is_disease is None else lesion.is_disease)
 
-    def _measured(self, lesions: Mapping[str, Lesion]) -> tuple[list[Lesion], list[str]]:
+    def _measured(self, lesions: Mapping[str, DatedLesion]) -> tuple[list[DatedLesion], list[str]]:
         rows = {target.lesion: lesions.get(target.lesion) for target in self._targets}
         measured = {name: row for name, row in rows.items() if row and row.size_mm is not None}
         return list(measured.values()), [name for name in rows if name not in measured]
 
-    def _of_targets(self, measured: Sequence[Lesion], missing: Sequence[str]) -> tuple[Response, str]:
+    def _of_targets(self, measured: Sequence[DatedLesion], missing: Sequence[str]) -> tuple[Response, str]:
         baseline, nadir, total = self._baseline, self._nadir, _total(measured)
         if not self._targets:
             return "NE", "no target lesion"
@@ -241,7 +241,7 @@ class _Course:
             return "PR", change
         return ("PR", f"{change}; PR stands until PD") if self._standing in ("PR", "CR") else ("SD", change)
 
-    def _of_non_targets(self, lesions: Mapping[str, Lesion]) -> tuple[Response | None, str]:
+    def _of_non_targets(self, lesions: Mapping[str, DatedLesion]) -> tuple[Response | None, str]:
         rows = [lesions.get(name) for name, role in self._roles.items() if role in ("non-target", "possibly new")]
         states = [row and row.is_disease for row in rows]
         if not rows:
@@ -255,7 +255,7 @@ class _Course:
             return "NE", "not all non-target lesions were assessed"
         return ("Non-CR/non-PD", "non-target disease remains") if any(states) else ("CR", "")
 
-    def _doubts(self, lesions: Mapping[str, Lesion]) -> Iterator[str]:
+    def _doubts(self, lesions: Mapping[str, DatedLesion]) -> Iterator[str]:
         roles = [(self._roles[name], row) for name, row in lesions.items() if name in self._roles]
         if any(row.doubtful for _, row in roles):
             yield "a finding needs review"
@@ -263,7 +263,7 @@ class _Course:
             yield "a lesion was not followed from the baseline: if it is new, this is PD"
 
 
-def _total(lesions: Iterable[Lesion]) -> Decimal:
+def _total(lesions: Iterable[DatedLesion]) -> Decimal:
     return Decimal(sum(lesion.size_mm or 0 for lesion in lesions))
 
 
@@ -271,7 +271,7 @@ def _number(mm: Decimal | None) -> float | None:
     return None if mm is None else float(mm)
 
 
-def _not_measured(missing: Sequence[str], measured: Sequence[Lesion]) -> str:
+def _not_measured(missing: Sequence[str], measured: Sequence[DatedLesion]) -> str:
     return f"{len(missing)} of {len(missing) + len(measured)} targets not measured ({', '.join(missing)})"
 
 

@@ -17,7 +17,7 @@ LEFT_OUT, OUTSIDE = "left out", "outside this scan"
 
 
 @dataclass(frozen=True)
-class Lesion:
+class DatedLesion:
     """One lesion on one date. A size of 0 means gone, and None means not measured.
 
     Attributes:
@@ -73,7 +73,7 @@ class Lesion:
 class TimePoint:
     """The rows of one or more studies that are assessed together, by date."""
 
-    rows: list[Lesion]
+    rows: list[DatedLesion]
 
     @property
     def date(self) -> str:
@@ -85,13 +85,13 @@ class TimePoint:
         """Its name, if it was given one."""
         return next((row.visit for row in self.rows if row.visit), "")
 
-    def lesions(self) -> dict[str, Lesion]:
+    def lesions(self) -> dict[str, DatedLesion]:
         """Return one row for each lesion. Of several, that is the first measured one that is not in doubt."""
 
-        def worth(row: Lesion) -> tuple[bool, ...]:
+        def worth(row: DatedLesion) -> tuple[bool, ...]:
             return row.size_mm is not None, row.is_disease is not None, not row.doubtful, row.state != LEFT_OUT
 
-        best: dict[str, Lesion] = {}
+        best: dict[str, DatedLesion] = {}
         for row in self.rows:
             before = best.get(row.lesion, row)
             chosen = row if worth(row) > worth(before) else before
@@ -100,7 +100,7 @@ class TimePoint:
         return best
 
 
-def time_points(rows: Iterable[Lesion]) -> list[TimePoint]:
+def time_points(rows: Iterable[DatedLesion]) -> list[TimePoint]:
     """Gather one patient's rows, in order of date.
 
     Rows of one `visit` are one time point. Without a visit, rows of one date are, and so are dates within 14 days

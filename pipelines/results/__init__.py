@@ -6,12 +6,12 @@ from pipelines.results.record import (
     Decision,
     Entry,
     Files,
-    Lesion,
     Picture,
     Reading,
     Run,
     StudyId,
     StudyResult,
+    TrackedLesion,
 )
 from pipelines.results.store import Store
 
@@ -20,7 +20,7 @@ __all__ = [
     "Decision",
     "Entry",
     "Files",
-    "Lesion",
+    "TrackedLesion",
     "Picture",
     "Reading",
     "ResultFolder",

@@ -16,12 +16,12 @@ from pipelines.results.record import (
     Decision,
     Entry,
     Files,
-    Lesion,
     Reading,
     Run,
     StudyId,
     StudyResult,
     StudyStatus,
+    TrackedLesion,
     digest,
 )
 from pipelines.results.restating import restate
@@ -90,7 +90,7 @@ class Chart:
         live = (event for event in events if event.id not in self.undone)
         return current([e for e in live if isinstance(e, Reading) or e.action in ("accept", "reject")])
 
-    def _lesion(self, uid: str, name: str) -> Lesion:
+    def _lesion(self, uid: str, name: str) -> TrackedLesion:
         events = [e for key in ("", *self._studies) for e in self._about[key].get(uid, ()) if e.id not in self.undone]
         readings = [event for event in events if isinstance(event, Reading)]
         fields: dict[str, Any] = {}
@@ -113,7 +113,7 @@ class Chart:
         site, node = fields.get("site") or guessed, fields.get("node")
         node = (site_in(site) or guessed) == NODE if node is None else node
         site = fields.get("site") or (NODE if node else "" if site == NODE else site)
-        return Lesion(uid, name, node, site, fields.get("target"), fields.get("new"))
+        return TrackedLesion(uid, name, node, site, fields.get("target"), fields.get("new"))
 
     def _entry(self, stored: StoredStudy, subject: str, events: Sequence[Reading | Decision]) -> Entry | None:
         readings = [event for event in events if isinstance(event, Reading) and event.id not in self.undone]

@@ -14,7 +14,7 @@ from dicom_tools.finding import Point
 from dicom_tools.uids import stable_uid
 from medvlm_num.study.job import UNUSABLE, Observation
 from medvlm_num.text import name_key
-from pipelines.results.record import Entry, Lesion, Reading, digest
+from pipelines.results.record import Entry, Reading, TrackedLesion, digest
 
 SAME_POINT_MM = 1.0
 
@@ -72,7 +72,7 @@ class Filing:
 
     study: str
     entries: Sequence[Entry]
-    lesions: dict[str, Lesion]
+    lesions: dict[str, TrackedLesion]
     older: set[str]
     links: list[tuple[str, str]] = field(default_factory=list)
     _filed: list[tuple[str, Observation]] = field(default_factory=list)
@@ -99,7 +99,7 @@ class Filing:
         uid = finding.tracking_uid
         if observation.source != "earlier study" or not uid:
             return uid if uid in self.lesions else ""
-        self.lesions.setdefault(uid, Lesion(uid, self._free_name(finding)))
+        self.lesions.setdefault(uid, TrackedLesion(uid, self._free_name(finding)))
         for entry in self.entries if finding.long_axis else ():
             unfollowed = entry.lesion and entry.id not in self.older and "earlier study" not in entry.sources
             if unfollowed and entry.id != uid and same_place(entry.reading, observation):
@@ -140,7 +140,7 @@ class Filing:
         uid = finding.tracking_uid or stable_uid("lesion", self.study, name, place)
         while not finding.tracking_uid and uid in self.lesions:  # Its first bearer has been renamed.
             uid = stable_uid(uid)
-        self.lesions.setdefault(uid, Lesion(uid, name))
+        self.lesions.setdefault(uid, TrackedLesion(uid, name))
         return uid
 
     def _free_name(self, finding: Finding) -> str:

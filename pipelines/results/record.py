@@ -146,7 +146,7 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class Lesion:
+class TrackedLesion:
     """What holds for a lesion on every date. `target` and `new` are None until a person sets them."""
 
     uid: str
@@ -202,7 +202,7 @@ class Entry:
     finding: Finding
     reading: Reading
     sources: tuple[Source, ...]
-    lesion: Lesion | None = None
+    lesion: TrackedLesion | None = None
     verdict: Decision | None = None
     state: str = ""
     history: tuple[Reading | Decision, ...] = field(default=(), repr=False)

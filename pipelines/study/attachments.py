@@ -46,10 +46,10 @@ def add_attachments(job: Job, stored: Sequence[Entry] = (), *, by_model: bool = 
             if not _is_ours(file):
                 (marked if any(g.graphics or g.segment for g in read_sr_groups(file)) else texts).append(file)
     if marked:
-        from pipelines.placing.marks import Marks  # SciPy is slow to import.
+        from pipelines.placing.marks import AnnotationReader  # SciPy is slow to import.
 
         with job.attempt("annotation"):
-            marks = Marks(job.scans.volumes).read(marked)
+            marks = AnnotationReader(job.scans.volumes).read(marked)
             notes = marks.notes
             _add_marks(job, marks.lesions, [entry for entry in stored if entry.lesion], by_model)
     for file in texts:

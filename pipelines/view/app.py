@@ -25,7 +25,7 @@ from pipelines.view.desk import Desk
 from pipelines.view.guard import Guard
 from pipelines.view.library import OPEN_STUDIES
 from pipelines.view.report import render_report
-from pipelines.view.stack import Stack
+from pipelines.view.stack import PageSeries
 
 _SERIES = "/api/studies/{key}/series/{label}"
 
@@ -81,7 +81,7 @@ def make_app(desk: Desk, token: str) -> Guard:
     def geometry(key: str, label: str) -> Response:
         return _json(library.open(key).stack(label).geometry())
 
-    def stack_of(key: str, label: str, stamp: str) -> Stack:
+    def stack_of(key: str, label: str, stamp: str) -> PageSeries:
         if stamp not in ("", (stack := library.open(key).stack(label)).stamp):
             raise InputError("the series has changed on disk: reload the page")
         return stack

@@ -29,7 +29,7 @@ _STALE = "this has been changed elsewhere since you saw it: look at it again"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class EditResult:
     """What an edit did.
 
     Attributes:
@@ -61,7 +61,7 @@ class Desk:
         """Bring the folder's files up to date."""
         self.exporter.close()
 
-    def apply(self, key: str, edit: edits.Edit) -> Outcome:
+    def apply(self, key: str, edit: edits.Edit) -> EditResult:
         """Carry out an edit of a study, wholly or not at all.
 
         Raises:
@@ -74,7 +74,7 @@ class Desk:
                 return self._ask(key, edit)
             case edits.Follow():
                 return self._follow(key, edit)
-            case edits.Calipers():
+            case edits.CalipersEdit():
                 volume = self.library.open(key).stack(edit.series).volume
                 frame = volume.series.frame_of_reference_uid if volume.series else ""
                 finding = caliper_finding(volume, *edit.lines)
@@ -101,13 +101,13 @@ class Desk:
         for problem in self.delivery.send(self.folder, keys=keys)[1].values():
             raise InputError(f"it is signed, but was not sent: {problem}")
 
-    def _write(self, key: str, change: Callable[[], str]) -> Outcome:
+    def _write(self, key: str, change: Callable[[], str]) -> EditResult:
         with self.exporter.changing(key), self.store.db.transaction():
             before = self.store.version()
             entry = change()
-            return Outcome(entry, tuple(event.id for event in self.store.chart(key).events if event.id > before))
+            return EditResult(entry, tuple(event.id for event in self.store.chart(key).events if event.id > before))
 
-    def _add(self, key: str, observation: Observation, edit: edits.Edit) -> Outcome:
+    def _add(self, key: str, observation: Observation, edit: edits.Edit) -> EditResult:
         def add() -> str:
             entry = self.store.add_reading(key, observation, entry_id=edit.entry, expect=edit.expect, model=self._model)
             if entry.reading.maker != observation.maker and observation.finding.measurements:
@@ -125,7 +125,7 @@ class Desk:
             work(job)
         return job.observations
 
-    def _click(self, key: str, edit: edits.Click) -> Outcome:
+    def _click(self, key: str, edit: edits.Click) -> EditResult:
         request = Request(lps=edit.point, series=edit.series)
         if edit.action != "measure":
             reading = self.store.study(key).entry(edit.entry).reading
@@ -142,19 +142,19 @@ class Desk:
         finding = observation.finding
         if finding.status == "declined":
             if not edit.keep:
-                return Outcome(edit.entry, declined=finding.reason)
+                return EditResult(edit.entry, declined=finding.reason)
             finding = replace(finding, kind="lesion")  # The reader says so.
         return self._add(key, replace(observation, finding=finding, author=edit.author), edit)
 
-    def _ask(self, key: str, edit: edits.Ask) -> Outcome:
+    def _ask(self, key: str, edit: edits.Ask) -> EditResult:
         request = Request(question=edit.question, series=edit.series)
         observations = self._run(key, lambda job: job.add_requests([request]))
         if all(observation.finding.status == "declined" for observation in observations):
             answer = observations[0].answer
-            return Outcome(declined=answer.text if answer else observations[0].finding.reason)
+            return EditResult(declined=answer.text if answer else observations[0].finding.reason)
         return self._record(key, observations, edit)
 
-    def _follow(self, key: str, edit: edits.Follow) -> Outcome:
+    def _follow(self, key: str, edit: edits.Follow) -> EditResult:
         result = self.store.study(key)
         here = {entry.id for entry in result.entries if entry.reading.finding.point_lps or entry.state}
         earlier = priors(self.store.patient(result.study.patient_key), result.study)
@@ -162,7 +162,7 @@ class Desk:
             raise InputError("no earlier lesion is left to find in this study")
         return self._record(key, self._run(key, lambda job: job.add_earlier(missing)), edit)
 
-    def _record(self, key: str, observations: list[Observation], edit: edits.Edit) -> Outcome:
+    def _record(self, key: str, observations: list[Observation], edit: edits.Edit) -> EditResult:
         asked = [replace(observation, author=edit.author) for observation in observations]
         return self._write(key, lambda: next(iter(self.store.record(key, asked, Run(*self._model, by_hand=True))), ""))
 

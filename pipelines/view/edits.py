@@ -33,7 +33,7 @@ class Click(_Edit):
     keep: bool = False
 
 
-class Calipers(_Edit):
+class CalipersEdit(_Edit):
     action: Literal["calipers"]
     series: Name
     lines: Annotated[list[tuple[Point, Point]], Field(min_length=1, max_length=2)]
@@ -82,5 +82,5 @@ class Sign(_Edit):
 
 
 Edit = Annotated[
-    Click | Calipers | Ask | Follow | Judge | Describe | Choose | Undo | Sign, Field(discriminator="action")
+    Click | CalipersEdit | Ask | Follow | Judge | Describe | Choose | Undo | Sign, Field(discriminator="action")
 ]

@@ -16,7 +16,7 @@ from dicom_tools.header import read_dataset
 from medvlm_num.study import Request, Scans
 from pipelines.results import Store, StudyResult
 from pipelines.study import open_scans, scans_of
-from pipelines.view.stack import Stack
+from pipelines.view.stack import PageSeries
 
 OPEN_STUDIES = 4  # An earlier and a later scan, in each of two tabs.
 _ELSEWHERE = "this study's images are not under the folder that medvlm view was given: start it on one that holds them"
@@ -27,14 +27,14 @@ class OpenStudy:
 
     def __init__(self, scans: Scans) -> None:
         self.scans = scans
-        self._stacks: dict[str, Stack] = {}
+        self._stacks: dict[str, PageSeries] = {}
         self._lock = threading.Lock()
 
-    def stack(self, label: str) -> Stack:
+    def stack(self, label: str) -> PageSeries:
         """Return the series with this label."""
         with self._lock:
             if label not in self._stacks:
-                self._stacks[label] = Stack(self.scans.target(Request(series=label)).volume)
+                self._stacks[label] = PageSeries(self.scans.target(Request(series=label)).volume)
             return self._stacks[label]
 
     def listing(self) -> list[dict[str, str]]:

@@ -38,7 +38,7 @@ class _Turned:
         return slices.transpose(self._order)[:: self._signs[0], :: self._signs[1]]
 
 
-class Stack:
+class PageSeries:
     """One series for the page. Slice n counts from the head, and a slice's pixels are the stored ones, unresampled."""
 
     def __init__(self, volume: Volume) -> None:

@@ -6,7 +6,7 @@ import torch
 
 from dicom_tools import InputError
 from medvlm_num.checkpoint import SETTINGS, WEIGHTS, load_model, model_hash, save_model
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.settings import Settings
 
 

@@ -10,9 +10,9 @@ import torch
 from dicom_tools import InputError
 from medvlm_num import Measurer
 from medvlm_num.checkpoint import load_model, save_model
-from medvlm_num.generation import generate
-from medvlm_num.lora import add_lora
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.generation import generate
+from medvlm_num.model.lora import add_lora
+from medvlm_num.model.prompt import Prompt
 from medvlm_num.stock_modix import apply_modix
 from pipelines.phantoms import Lesion, make_phantom
 from tests.medvlm_num import tiny_vlms as tiny

@@ -9,7 +9,7 @@ import pytest
 from dicom_tools import InputError
 from medvlm_num import Measurer
 from medvlm_num.checkpoint import save_model
-from medvlm_num.lora import add_lora
+from medvlm_num.model.lora import add_lora
 from medvlm_num.sources import find_model
 from tests.medvlm_num import tiny_vlms as tiny
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dicom_tools import InputError
-from medvlm_num.backbones.families import CACHE_ARGUMENT
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.backbones.families import CACHE_ARGUMENT
+from medvlm_num.model.prompt import Prompt
 from medvlm_num.stock_modix import apply_modix, stretch
 from tests.medvlm_num import tiny_vlms as tiny
 

@@ -13,8 +13,8 @@ import transformers as hf
 from PIL import Image
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.prompt import Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.settings import Settings
 
 FAMILIES = ("smolvlm", "idefics3", "qwen2_5_vl", "qwen3_vl", "internvl", "lfm2_vl", "llava")

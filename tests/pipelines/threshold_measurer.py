@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from dicom_tools import Box, Finding, Measurement
 from dicom_tools.mask_geometry import measure_mask
-from medvlm_num.tasks.lesions.finder import CLEAR_FROM, Candidate, ranked
+from medvlm_num.tasks.lesions.finder import CLEAR_FROM, Suspect, ranked
 
 
 def _axis(name, mm, ends_lps):
@@ -54,7 +54,7 @@ class ThresholdMeasurer:
         for each in [] if k is None else self._solids(volume, k):
             miss = abs(np.log(each.long_axis.value / description.sizes_mm[0]))
             side = "left" if each.point_lps[0] > 0 else "right"
-            found.append(Candidate(np.array(each.point_lps), {"placing": 1, "placing by size": -miss}, side))
+            found.append(Suspect(np.array(each.point_lps), {"placing": 1, "placing by size": -miss}, side))
         return ranked(found, description, {"placing": 3.5, "placing by size": 9, CLEAR_FROM: 0.6})
 
     def lesions_near(self, volume, point_lps, *, size_mm, reach_mm):

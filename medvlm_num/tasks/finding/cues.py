@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from medvlm_num.backbones.finder import CUES
+from medvlm_num.model.backbones.finder import CUES
 
 # Each matches at the start of a word. The finder's rows follow this order.
 _PATTERNS = (

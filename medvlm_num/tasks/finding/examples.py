@@ -11,8 +11,8 @@ import numpy as np
 
 from dicom_tools import Volume
 from dicom_tools.mask_geometry import measure_mask
-from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder
-from medvlm_num.backbones.finder import STRIDE, FindingExample
+from medvlm_num.model.backbones.anatomy_encoder import AnatomyEncoder
+from medvlm_num.model.backbones.finder import STRIDE, FindingExample
 from medvlm_num.records import Record
 from medvlm_num.tasks.finding import variation
 from medvlm_num.tasks.finding.cues import cues_in, names_lung

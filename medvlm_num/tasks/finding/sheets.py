@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from dicom_tools import Volume
-from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder
-from medvlm_num.backbones.finder import STRIDE, Sweep
+from medvlm_num.model.backbones.anatomy_encoder import AnatomyEncoder
+from medvlm_num.model.backbones.finder import STRIDE, Sweep
 from medvlm_num.tasks.organs import structures as s
 from medvlm_num.tasks.organs.looks import FINE_MM, Upright
 from medvlm_num.tasks.organs.marking import encode

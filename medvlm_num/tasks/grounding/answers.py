@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medvlm_num.prompt import Reply
+from medvlm_num.model.prompt import Reply
 
 DOUBTFUL = "the model doubts its box"
 UNTAUGHT = "the model was not trained on this label"

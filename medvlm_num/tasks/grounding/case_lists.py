@@ -12,7 +12,7 @@ import dicom_tools
 from dicom_tools import InputError, Volume
 from dicom_tools.reading import VOLUME_SUFFIXES
 from dicom_tools.volume_formats import open_volume_file
-from medvlm_num.tasks.grounding.cases import BRIGHT, CT, MR, PET, PHOTO, Case, ct_voxels, upright
+from medvlm_num.tasks.grounding.cases import BRIGHT, CT, MR, PET, PHOTO, Exam, ct_voxels, upright
 from medvlm_num.tasks.grounding.labels import LESION, label_words, with_wider
 from medvlm_num.tasks.grounding.lungs import LUNGS, find_lungs
 from medvlm_num.tasks.grounding.pictures import read_picture, shrunk
@@ -25,7 +25,7 @@ _MODALITIES = {"": CT, "ct": CT, "mr": MR, "mri": MR, "pet": PET, "pt": PET, "ph
 _BRIGHT_PERCENTILE = 99.8
 
 
-def read_cases(path: str | os.PathLike[str], split: str | None = None, *, may_be_empty: bool = False) -> list[Case]:
+def read_cases(path: str | os.PathLike[str], split: str | None = None, *, may_be_empty: bool = False) -> list[Exam]:
     """Read a list with the column `image`, and optionally `labels` (or `mask`), `label`, `modality`, `patient`,
     `absent` and `split`.
 
@@ -47,7 +47,7 @@ def read_cases(path: str | os.PathLike[str], split: str | None = None, *, may_be
     return cases
 
 
-def _read_case(row: Row, folder: Path) -> Case:
+def _read_case(row: Row, folder: Path) -> Exam:
     image, mask = (cell.replace("\\", "/") for cell in (row.text("image"), row["labels"] or row["mask"]))
     if not (modality := _MODALITIES.get(row["modality"].casefold())):
         raise InputError("`modality` must be CT, MR, PET or photo")
@@ -77,7 +77,7 @@ def _read_case(row: Row, folder: Path) -> Case:
             labels[(lungs == side) & (labels == 0)] = first + side
             names[first + side], sources[first + side] = with_wider(LUNGS[side]), "threshold"
     everywhere = dict.fromkeys(known, np.ones(len(voxels), bool))
-    return Case(voxels, spacing_mm, labels, names, everywhere, modality, row["patient"], sources)
+    return Exam(voxels, spacing_mm, labels, names, everywhere, modality, row["patient"], sources)
 
 
 def _read_any_units(path: Path) -> Volume:
@@ -117,7 +117,7 @@ def _labels(mask: Volume, scan: Volume) -> np.ndarray:
     return np.ascontiguousarray(labels, np.uint8 if labels.max() < 256 else np.uint16)
 
 
-def _photo(picture: np.ndarray) -> Case:
+def _photo(picture: np.ndarray) -> Exam:
     """A picture has no outlines, so regions that follow its edges stand in for objects."""
     picture = shrunk(picture if picture.ndim == 3 else cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB), PHOTO_PX)
     seeds, rng = np.zeros(picture.shape[:2], np.int32), np.random.default_rng(0)
@@ -130,4 +130,4 @@ def _photo(picture: np.ndarray) -> Case:
     labels = (cv2.watershed(cv2.blur(picture, (5, 5)), seeds).clip(0) % (PHOTO_REGIONS + 1)).astype(np.uint8)
     values = range(1, PHOTO_REGIONS + 1)
     sources = dict.fromkeys(values, "generated")
-    return Case(picture[None], (1.0, 1.0, 1.0), labels[None], dict.fromkeys(values, ()), {}, PHOTO, "", sources)
+    return Exam(picture[None], (1.0, 1.0, 1.0), labels[None], dict.fromkeys(values, ()), {}, PHOTO, "", sources)

@@ -13,7 +13,7 @@ import numpy as np
 
 from dicom_tools import Volume
 from medvlm_num.records import Record, read_records
-from medvlm_num.tasks.grounding.cases import Case, ct_voxels, upright
+from medvlm_num.tasks.grounding.cases import Exam, ct_voxels, upright
 from medvlm_num.tasks.grounding.labels import LESION, NODE, is_lesion, label_words, with_wider
 
 MAX_SIDE_PX = 320  # Larger slices are shrunk: the model sees less than that.
@@ -21,7 +21,7 @@ MAX_GAP_MM = 21.0  # Outlines are carried across a gap this wide between labelle
 _TISSUES = ("body", "bone", "muscle", "fat")  # No box holds them.
 
 
-def record_cases(path: str | os.PathLike[str], split: str) -> list[Case]:
+def record_cases(path: str | os.PathLike[str], split: str) -> list[Exam]:
     """Return a case for each scan of a split."""
     scans = defaultdict(list)
     for record in read_records(path, split):
@@ -30,7 +30,7 @@ def record_cases(path: str | os.PathLike[str], split: str) -> list[Case]:
     return [_case(records) for records in scans.values()]
 
 
-def _case(records: Sequence[Record]) -> Case:
+def _case(records: Sequence[Record]) -> Exam:
     scan = records[0].read_scan()
     hu, spacing_mm = upright(scan)
     zoom = min(1.0, MAX_SIDE_PX / max(hu.shape[1:]))
@@ -69,7 +69,7 @@ def _case(records: Sequence[Record]) -> Case:
     if lesions:
         known[LESION] = known.get(LESION, False) | (np.isin(labels, lesions).sum((1, 2)) > 0)
     whole = any(record.kind == "scan" for record in records)
-    return Case(voxels, spacing_mm, labels, names, known, patient=records[0].patient if whole else "")
+    return Exam(voxels, spacing_mm, labels, names, known, patient=records[0].patient if whole else "")
 
 
 def _lesion_names(record: Record) -> tuple[str, ...]:

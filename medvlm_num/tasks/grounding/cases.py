@@ -28,7 +28,7 @@ _CHEST_LUNG_SHARE = 0.2  # Of the body's bounding box.
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class Exam:
     """A scan, or a photograph as one slice. Arrays are [z, y, x]: from the head, the front and the patient's right.
 
     Attributes:
@@ -82,7 +82,7 @@ class Case:
         """Whether it has labels, and none of them is anatomy."""
         return bool(self.names) and all(LESION in names for names in self.names.values())
 
-    def mirrored(self, axes: tuple[int, ...]) -> Case:
+    def mirrored(self, axes: tuple[int, ...]) -> Exam:
         """Return a mirror image, which passes for another patient. It shares this case's memory."""
         known = {name: slices[::-1] if 0 in axes else slices for name, slices in self.known.items()}
         voxels, labels = np.flip(self.voxels, axes), np.flip(self.labels, axes)
@@ -123,7 +123,7 @@ class Case:
 class Structure:
     """The voxels that have one of `values`, and the slices on which it is large enough to ask about."""
 
-    case: Case
+    case: Exam
     values: tuple[int, ...]
     name: str
     slices: np.ndarray
@@ -144,7 +144,7 @@ class Structure:
 
 
 def upright(volume: Volume) -> tuple[np.ndarray, tuple[float, ...]]:
-    """Return a volume's array and spacing in a `Case`'s order."""
+    """Return a volume's array and spacing in a `Exam`'s order."""
     from nibabel import orientations
 
     change = orientations.ornt_transform(orientations.io_orientation(volume.affine), orientations.axcodes2ornt("IPL"))
@@ -153,5 +153,5 @@ def upright(volume: Volume) -> tuple[np.ndarray, tuple[float, ...]]:
 
 
 def ct_voxels(hu: np.ndarray) -> np.ndarray:
-    """Return HU as a `Case` holds them."""
+    """Return HU as a `Exam` holds them."""
     return np.ascontiguousarray(hu.clip(AIR_HU, 3000), np.int16)

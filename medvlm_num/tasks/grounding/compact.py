@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from medvlm_num.backbones.vocabulary import tokens
-from medvlm_num.prompt import Prompt, Reply
+from medvlm_num.model.backbones.vocabulary import tokens
+from medvlm_num.model.prompt import Prompt, Reply
 from medvlm_num.settings import ViewSettings
 from medvlm_num.tasks.grounding import wording
 from medvlm_num.tasks.grounding.answers import NOTHING_FOUND, UNTAUGHT, Grounded, strides_of
-from medvlm_num.tasks.grounding.compact_looks import BOX, FOUND, NOTHING, Layered, Look
+from medvlm_num.tasks.grounding.compact_looks import BOX, FOUND, NOTHING, CompactField, Layered
 from medvlm_num.tasks.grounding.evidence import Evidence, gather
 from medvlm_num.tasks.grounding.maker import Made
 from medvlm_num.tasks.grounding.pictures import box_of, resized
@@ -34,27 +34,27 @@ def answer_by_looks(
 ) -> list[Grounded]:
     """Take a wide look at each question's candidate images, then closer ones at the likeliest."""
 
-    def replies_to(looks: Sequence[Look]) -> list[Reply]:
+    def replies_to(looks: Sequence[CompactField]) -> list[Reply]:
         return ask([look.prompt(look.crop(look.evidence.layers, look.size(views))) for look in looks]) if looks else []
 
-    wide = [[Look.first(Layered.of(evidence)) for evidence in found] for found in candidates]
+    wide = [[CompactField.first(Layered.of(evidence)) for evidence in found] for found in candidates]
     replies = iter(replies_to([look for own in wide for look in own]))
     steps = [
         [max(((look, next(replies)) for look in own), key=lambda step: step[1].opening[known[FOUND]])] for own in wide
     ]
     for _look in range(LOOKS - 1):
         rows = [(own, box) for own in steps if (box := _box(*own[-1])) is not None]
-        looks = [Look.at(own[-1][0].evidence, box) for own, box in rows]
+        looks = [CompactField.at(own[-1][0].evidence, box) for own, box in rows]
         for (own, _), look, reply in zip(rows, looks, replies_to(looks), strict=True):
             own.append((look, reply))
     return [_conclusion(own, known) for own in steps]
 
 
-def _box(look: Look, reply: Reply) -> np.ndarray | None:
+def _box(look: CompactField, reply: Reply) -> np.ndarray | None:
     return look.to_working(reply.numbers[:4, 0]) if len(reply.numbers) >= 4 else None
 
 
-def _conclusion(steps: Sequence[tuple[Look, Reply]], known: dict[str, int]) -> Grounded:
+def _conclusion(steps: Sequence[tuple[CompactField, Reply]], known: dict[str, int]) -> Grounded:
     evidence = steps[0][0].evidence
     notes = [] if set(tokens(evidence.request.label)) <= known.keys() else [UNTAUGHT]
     answered = [(look, reply, box) for look, reply in steps if (box := _box(look, reply)) is not None]
@@ -86,17 +86,17 @@ class CompactExamples:
             right = found.pop(made.image if len(found) > 1 else 0)
             self._last = number, right, found, resized(made.mask * np.uint8(255), *right.layers.shape[1::-1])
         _, evidence, others, mask = self._last
-        truth, look = np.array(box_of(mask), float), Look.first(evidence)
+        truth, look = np.array(box_of(mask), float), CompactField.first(evidence)
         if index % LOOKS_PER_QUESTION and others and rng.random() < 0.25:
             wrong = others[rng.integers(len(others))]
-            return self._example(Look.first(wrong), np.zeros(wrong.layers.shape[:2], np.uint8), rng)
+            return self._example(CompactField.first(wrong), np.zeros(wrong.layers.shape[:2], np.uint8), rng)
         if index % LOOKS_PER_QUESTION or not look.crop(mask, 16).any():
             # A later look is centred on an earlier answer, which may be a little off or far off.
             error = np.tile(truth[2:] - truth[:2], 2) * rng.normal(0, rng.choice((0.04, 0.1, 0.2)), 4)
-            look = Look.at(evidence, truth + error)
+            look = CompactField.at(evidence, truth + error)
         return self._example(look, mask, rng)
 
-    def _example(self, look: Look, mask: np.ndarray, rng: Generator) -> Prompt:
+    def _example(self, look: CompactField, mask: np.ndarray, rng: Generator) -> Prompt:
         size, kind = look.size(self.views), look.evidence.request.kind
         stack = look.crop(cv2.merge([look.evidence.layers, mask]), size)
         boxes = np.reshape([look.to_units(look.evidence.guess), look.to_units(np.array(box_of(mask >> 7)))], (2, 2, 2))

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.model.prompt import NUM, Prompt
 from medvlm_num.settings import ViewSettings
 from medvlm_num.tasks.grounding import wording
 from medvlm_num.tasks.grounding.evidence import Evidence
 from medvlm_num.tasks.grounding.pictures import box_of, cropped, grey, resized, sides
-from medvlm_num.tasks.grounding.wording import Request
+from medvlm_num.tasks.grounding.wording import Understood
 from medvlm_num.views import UNITS
 
 FOUND, NOTHING = "box", "nothing"
@@ -34,7 +34,7 @@ class Layered:
         guess: The box that correlation suggests. For a label, that is the whole body.
     """
 
-    request: Request
+    request: Understood
     image: int
     layers: np.ndarray
     guess: np.ndarray
@@ -76,7 +76,7 @@ class Layered:
 
 
 @dataclass(frozen=True)
-class Look:
+class CompactField:
     """A field of view on a candidate image.
 
     Attributes:
@@ -89,7 +89,7 @@ class Look:
     overview: bool = False
 
     @classmethod
-    def first(cls, evidence: Layered) -> Look:
+    def first(cls, evidence: Layered) -> CompactField:
         """Look widely round what the comparison suggests."""
         kind = evidence.request.kind
         if kind == wording.LABEL:
@@ -97,7 +97,7 @@ class Look:
         return cls.at(evidence, evidence.guess, (2.6, 3.5) if kind == wording.VIEW else 1.8)
 
     @classmethod
-    def at(cls, evidence: Layered, box: np.ndarray, margin: float | Sequence[float] = 1.6) -> Look:
+    def at(cls, evidence: Layered, box: np.ndarray, margin: float | Sequence[float] = 1.6) -> CompactField:
         """Look at a box in working pixels, with a field `margin` times as wide and high."""
         size = np.array(evidence.layers.shape[1::-1])
         least = _MIN_FIELD_PX * (2 if evidence.request.kind == wording.LABEL else 1)

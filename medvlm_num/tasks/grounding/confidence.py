@@ -10,7 +10,7 @@ from scipy import optimize, special
 from medvlm_num.tasks.grounding import wording
 from medvlm_num.tasks.grounding.labels import TaughtLabels
 from medvlm_num.tasks.grounding.scoring import iou
-from medvlm_num.tasks.grounding.search import Trace
+from medvlm_num.tasks.grounding.search import Pursuit
 
 RIGHT_IOU, WRONG_IOU = 0.5, 0.3
 NOTED_SHARE = 0.85  # Of the calibration's wrong answers, which sets the cut-off.
@@ -19,7 +19,7 @@ FEWEST_EACH = 20  # Right answers, and wrong ones, that a fit needs.
 _RIDGE = 2.0
 
 
-def signs(trace: Trace, taught: TaughtLabels) -> dict[str, float]:
+def signs(trace: Pursuit, taught: TaughtLabels) -> dict[str, float]:
     """Return the figures that the confidence is made of."""
     evidence, close = trace.evidence, trace.close
     is_label, is_placed = evidence.request.kind == wording.LABEL, evidence.trace is not None

@@ -46,7 +46,7 @@ class Unavailable(InputError):
 
 
 @dataclass(frozen=True)
-class Reply:
+class Completion:
     """What the model said.
 
     Attributes:
@@ -123,7 +123,7 @@ class Endpoint:
         """All that an answer depends on besides its question. Two servers may give one name to different weights."""
         return json.dumps([self._url, self.model, self.rescale, self.instruction, self.settings], sort_keys=True)
 
-    def ask(self, question: Question) -> Reply:
+    def ask(self, question: Question) -> Completion:
         """Send the images, and then the question with the instruction joined on. Threads may call this at once."""
         pictures, text = question.pictures(), question.text
         sizes = [list(picture.shape[1::-1]) for picture in pictures]
@@ -139,7 +139,7 @@ class Endpoint:
                 if isinstance(said, list):
                     said = "".join(str(part.get("text", "")) for part in said if isinstance(part, dict))
                 said = self._hidden(str(said)) if len(self._key) >= SHORTEST_SECRET else str(said)
-                return Reply(said, choice.get("finish_reason") == "length", sizes)
+                return Completion(said, choice.get("finish_reason") == "length", sizes)
         raise Unavailable("the server's reply is not a chat completion")
 
     def _only_model(self) -> str:

@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from dicom_tools import InputError
 from medvlm_num.files import replacing
-from medvlm_num.tasks.grounding.endpoint import Endpoint, Refused, Reply, Unavailable
+from medvlm_num.tasks.grounding.endpoint import Completion, Endpoint, Refused, Unavailable
 from medvlm_num.tasks.grounding.questions import Question
 from medvlm_num.tasks.grounding.scoring import FORMAT, answer_row, parse_box, recorded, report, rescaled
 
@@ -79,7 +79,7 @@ def _run(questions: Sequence[Question], endpoint: Endpoint, folder: Path, score_
     return result
 
 
-def _notes(reply: Reply | None) -> list[str]:
+def _notes(reply: Completion | None) -> list[str]:
     if reply is None:
         return ["the server gave no reply, which scores zero"]
     notes = {
@@ -94,22 +94,22 @@ def _key(question: Question, endpoint: Endpoint) -> str:
     return hashlib.sha256(json.dumps([endpoint.identity, question.text, images]).encode()).hexdigest()
 
 
-def _kept(path: Path) -> dict[str, Reply]:
+def _kept(path: Path) -> dict[str, Completion]:
     replies = {}
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(json.JSONDecodeError, UnicodeError, KeyError, TypeError):  # A kill may cut a line short.
             entry = json.loads(line)
             if entry["format"] != FORMAT:
                 raise InputError(f"{REPLIES} is from a newer release: upgrade medvlm-num, or use another folder")
-            replies[entry["key"]] = Reply(**entry["reply"])
+            replies[entry["key"]] = Completion(**entry["reply"])
     return replies
 
 
-def _ask(todo: dict[str, Question], endpoint: Endpoint, path: Path, replies: dict[str, Reply]) -> dict[str, str]:
+def _ask(todo: dict[str, Question], endpoint: Endpoint, path: Path, replies: dict[str, Completion]) -> dict[str, str]:
     """Add to `replies` and their file, and return why questions failed. A stop still keeps the replies under way."""
     stop, failures, outages, fatal = Event(), {}, 0, None
 
-    def ask(key: str) -> tuple[str, Reply | InputError | None]:
+    def ask(key: str) -> tuple[str, Completion | InputError | None]:
         try:
             return key, None if stop.is_set() else endpoint.ask(todo[key])
         except InputError as error:
@@ -120,7 +120,7 @@ def _ask(todo: dict[str, Question], endpoint: Endpoint, path: Path, replies: dic
     # Unlike an executor's threads, these do not hold up Ctrl+C until their requests have timed out.
     with ThreadPool(endpoint.workers) as pool, path.open("a", encoding="utf-8") as file:
         for key, outcome in tqdm(pool.imap_unordered(ask, todo), total=len(todo), unit="question", disable=None):
-            if isinstance(outcome, Reply):
+            if isinstance(outcome, Completion):
                 replies[key], outages = outcome, 0
                 file.write("\n" + json.dumps({"format": FORMAT, "key": key, "reply": asdict(outcome)}))
                 file.flush()

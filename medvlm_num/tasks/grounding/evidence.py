@@ -12,7 +12,7 @@ from medvlm_num.tasks.grounding import matching, wording
 from medvlm_num.tasks.grounding.marks import drawn_box, painted_out
 from medvlm_num.tasks.grounding.pictures import grey, resized, shrunk, sides
 from medvlm_num.tasks.grounding.pieces import CERTAIN, cut_free, find_piece
-from medvlm_num.tasks.grounding.wording import Request
+from medvlm_num.tasks.grounding.wording import Understood
 
 WORKING_PX = 384  # Larger images are shrunk to this.
 MIN_WORKING_PX = 8
@@ -35,7 +35,7 @@ class Evidence:
         lacks_mark: Whether a box should have been drawn or written and was not, so that `marked` is the whole image.
     """
 
-    request: Request
+    request: Understood
     image: int
     picture: np.ndarray
     to_pixels: np.ndarray
@@ -57,7 +57,7 @@ class Evidence:
         return not np.ptp(self.picture) or (self.trace is not None and not self.trace.any())
 
 
-def gather(pictures: Sequence[np.ndarray], request: Request) -> list[Evidence]:
+def gather(pictures: Sequence[np.ndarray], request: Understood) -> list[Evidence]:
     """Compare the images that a request concerns. There is one result, unless the image is itself in question."""
     images = range(len(pictures)) if request.target is None else [request.target]
     found = [alone(pictures, request, image) for image in images]
@@ -65,7 +65,7 @@ def gather(pictures: Sequence[np.ndarray], request: Request) -> list[Evidence]:
     return [compare(evidence, pictures[request.reference]) for evidence in found] if compare else found
 
 
-def gather_either_way(pictures: Sequence[np.ndarray], request: Request) -> list[Evidence]:
+def gather_either_way(pictures: Sequence[np.ndarray], request: Understood) -> list[Evidence]:
     """Words often leave open which of two images is the piece. It is the one that is surely found in the other."""
     found = gather(pictures, request)
     if len(pictures) == 2 and request.kind in (wording.CUTOUT, wording.PATCH) and found[0].likeness < CERTAIN:
@@ -75,7 +75,7 @@ def gather_either_way(pictures: Sequence[np.ndarray], request: Request) -> list[
     return found
 
 
-def alone(pictures: Sequence[np.ndarray], request: Request, image: int) -> Evidence:
+def alone(pictures: Sequence[np.ndarray], request: Understood, image: int) -> Evidence:
     """Return an image's evidence before any comparison."""
     picture = _working(pictures[image])
     return Evidence(request, image, picture, sides(pictures[image]) / sides(picture))

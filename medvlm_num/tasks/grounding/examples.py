@@ -14,12 +14,12 @@ from numpy.random import Generator
 
 from dicom_tools import InputError
 from medvlm_num import records
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.prompt import Prompt
 from medvlm_num.settings import Settings
 from medvlm_num.tasks.grounding import wording
 from medvlm_num.tasks.grounding.case_lists import read_cases
 from medvlm_num.tasks.grounding.case_records import record_cases
-from medvlm_num.tasks.grounding.cases import Case
+from medvlm_num.tasks.grounding.cases import Exam
 from medvlm_num.tasks.grounding.compact import CompactExamples
 from medvlm_num.tasks.grounding.lesions import with_lesions
 from medvlm_num.tasks.grounding.lessons import TwoLooks
@@ -75,9 +75,9 @@ class GroundingExamples:
             if any(question.box is None or question.image is None for question in self.questions):
                 raise InputError("a question to train on needs its box and the image that holds it")
 
-    def cases(self, split: str) -> list[Case]:
+    def cases(self, split: str) -> list[Exam]:
         """Read the sources' cases of a split. Only `train` must have any."""
-        found: list[Case] = []
+        found: list[Exam] = []
         for source in filter(_holds_scans, self.sources):
             listed = source.suffix.lower() == ".csv"
             found += read_cases(source, split, may_be_empty=split != "train") if listed else record_cases(source, split)
@@ -124,7 +124,7 @@ def _holds_scans(source: Path) -> bool:
     return source.suffix.lower() == ".csv" or source.name == records.FILE_NAME or (source / records.FILE_NAME).is_file()
 
 
-def _varied(cases: Sequence[Case]) -> list[Case]:
+def _varied(cases: Sequence[Exam]) -> list[Exam]:
     rng = np.random.default_rng(0)
     chests = [case for case in cases if "lung" in case.values and len(case.labels) >= MIN_SLICES]
     # Few tumours were scanned in several modalities, and a tumour has no left or right.

@@ -14,10 +14,10 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from tqdm import trange
 
-from medvlm_num.backbones.comparing import ComparingBackbone, shipped_part
-from medvlm_num.backbones.request_reader import Reading
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.backbones.comparing import ComparingBackbone, shipped_part
+from medvlm_num.model.backbones.request_reader import Utterance
+from medvlm_num.model.prompt import Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.tasks.grounding import confidence, wording
 from medvlm_num.tasks.grounding.evidence import gather
 from medvlm_num.tasks.grounding.examples import GroundingExamples
@@ -27,7 +27,7 @@ from medvlm_num.tasks.grounding.maker import Made, TaskMaker
 from medvlm_num.tasks.grounding.phrasing import worded
 from medvlm_num.tasks.grounding.questions import TASKS
 from medvlm_num.tasks.grounding.scoring import iou
-from medvlm_num.tasks.grounding.search import BOX, Trace, traces
+from medvlm_num.tasks.grounding.search import BOX, Pursuit, traces
 from medvlm_num.tasks.grounding.understanding import BUNDLED, parsed, picture_facts
 from medvlm_num.training.engine import LossInferer, rate_share
 from medvlm_num.training.optimizer import Muon
@@ -114,7 +114,7 @@ def teach_reader(backbone: ComparingBackbone, examples: GroundingExamples, steps
     def any_word() -> str:
         return vocabulary[rng.integers(len(vocabulary))]
 
-    def reading() -> Reading:
+    def reading() -> Utterance:
         pool = kinds[rng.integers(len(kinds))]
         request, count, facts = pool[rng.integers(len(pool))]
         if request.kind == wording.LABEL:
@@ -134,7 +134,7 @@ def teach_reader(backbone: ComparingBackbone, examples: GroundingExamples, steps
     reader.requires_grad_(False)
 
 
-def _roughened(reading: Reading, any_word: Callable[[], str], rng: Generator) -> Reading:
+def _roughened(reading: Utterance, any_word: Callable[[], str], rng: Generator) -> Utterance:
     """Drop a few words and swap a few for any other, but none that holds a number, a box or the label."""
     free = ~np.logical_or(reading.may_name, reading.in_label) & [word not in "$^" for word in reading.words]
     draws = np.where(free, rng.random(len(free)), 0.5)
@@ -145,7 +145,7 @@ def _roughened(reading: Reading, any_word: Callable[[], str], rng: Generator) ->
     return replace(reading, words=words, may_name=may_name, in_label=in_label, named=named)
 
 
-def _traced(model: NumberVLM, questions: Iterator[Made], count: int) -> Iterator[list[tuple[Made, Trace]]]:
+def _traced(model: NumberVLM, questions: Iterator[Made], count: int) -> Iterator[list[tuple[Made, Pursuit]]]:
     assert isinstance(model.backbone, ComparingBackbone)
     for start in trange(0, count, _AT_ONCE, desc="searching", disable=None):
         if not (batch := list(itertools.islice(questions, min(_AT_ONCE, count - start)))):

@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from medvlm_num.tasks.grounding.cases import BRIGHT, CT, MR, PET, PHOTO, Case
+from medvlm_num.tasks.grounding.cases import BRIGHT, CT, MR, PET, PHOTO, Exam
 from medvlm_num.tasks.grounding.labels import LESION
 
 MAX_SIZE_PX = 1024
-# Level and width in HU. "viewer" is that of DeepLesion's 8-bit key slices.
-WINDOWS = {
+# The levels and widths in HU round which made pictures vary. "viewer" is that of DeepLesion's 8-bit key slices.
+WINDOW_HABITS = {
     "soft": (45, 400),
     "narrow": (70, 220),
     "viewer": (128, 256),
@@ -31,7 +31,7 @@ _CLEAN_SHARE, _COLOUR_SHARE = 0.55, 0.06
 class Plane:
     """A cut through a case. `axis` is the one that it lies across: 0 is axial, 1 coronal and 2 sagittal."""
 
-    case: Case
+    case: Exam
     index: int
     axis: int = 0
 
@@ -141,7 +141,7 @@ class Style:
     uptake: np.ndarray | None = None
 
     @classmethod
-    def random(cls, case: Case, rng: Generator, *, shows: float = 50.0, simulated: float = 0.06) -> Style:
+    def random(cls, case: Exam, rng: Generator, *, shows: float = 50.0, simulated: float = 0.06) -> Style:
         """Draw a style in which tissue of `shows` HU can be seen.
 
         Args:
@@ -165,7 +165,7 @@ class Style:
         else:
             lung = ("lung", "lung", "wide", "soft") if shows < -400 else (*_SOFT_TISSUE, "lung")
             names = lung if case.background else ("viewer",) * 3 + ("soft",)
-            level, width = WINDOWS[names[rng.integers(len(names))]]
+            level, width = WINDOW_HABITS[names[rng.integers(len(names))]]
             level, width = level + width * rng.uniform(-0.06, 0.06), width * rng.uniform(0.85, 1.2)
         ramp = np.arange(256, dtype=np.uint8)
         if tones is None and rng.random() < 0.2:

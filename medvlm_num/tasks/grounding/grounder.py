@@ -13,14 +13,14 @@ import numpy as np
 import torch
 
 from dicom_tools import InputError
-from medvlm_num.backbones.comparing import ComparingBackbone
-from medvlm_num.backbones.words import WordBackbone
 from medvlm_num.bundles import bundle_path
 from medvlm_num.devices import pick_device
-from medvlm_num.generation import generate
 from medvlm_num.memory import TO_ANSWER, memory_advice
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import Prompt, Reply
+from medvlm_num.model.backbones.comparing import ComparingBackbone
+from medvlm_num.model.backbones.words import WordBackbone
+from medvlm_num.model.generation import generate
+from medvlm_num.model.prompt import Prompt, Reply
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.sources import find_model
 from medvlm_num.tasks.grounding import answers, compact_looks, confidence, wording
 from medvlm_num.tasks.grounding.answers import Grounded
@@ -28,7 +28,7 @@ from medvlm_num.tasks.grounding.compact import answer_by_looks
 from medvlm_num.tasks.grounding.evidence import gather_either_way
 from medvlm_num.tasks.grounding.labels import TaughtLabels
 from medvlm_num.tasks.grounding.scoring import parse_box
-from medvlm_num.tasks.grounding.search import ANCHOR, BOX, Trace, traces
+from medvlm_num.tasks.grounding.search import ANCHOR, BOX, Pursuit, traces
 from medvlm_num.tasks.grounding.understanding import BUNDLED, Asked, shipped_reader, understand
 from medvlm_num.tasks.grounding.whole import whole_prompt
 from medvlm_num.text import join_numbers
@@ -39,7 +39,7 @@ _CLEAR = 0.7  # The least sureness of the reader that draws no note.
 _UNCALIBRATED_CUTOFF = 0.5  # For the IoU that the encoder expects, in a model without a fitted confidence.
 
 
-def boxes_said(model: NumberVLM, found: Sequence[Trace]) -> list[tuple[np.ndarray, Reply]]:
+def boxes_said(model: NumberVLM, found: Sequence[Pursuit]) -> list[tuple[np.ndarray, Reply]]:
     """Ask the decoder for each search's box, and return it in the image's pixels, with the reply.
 
     Where the decoder says no box, the one that it was to correct stands.
@@ -95,7 +95,7 @@ class Grounder:
         said = zip(found, boxes_said(self.model, found), strict=True)
         return [self._conclusion(trace, box, reply) for trace, (box, reply) in said]
 
-    def _conclusion(self, trace: Trace, box: np.ndarray, reply: Reply) -> Grounded:
+    def _conclusion(self, trace: Pursuit, box: np.ndarray, reply: Reply) -> Grounded:
         evidence, look, fit = trace.evidence, trace.close.look, self.model.settings.calibration
         request = evidence.request
         chance = request.sureness * confidence.confidence(confidence.signs(trace, self.taught), fit) if fit else None

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from medvlm_num.tasks.grounding.cases import Case
+from medvlm_num.tasks.grounding.cases import Exam
 from medvlm_num.tasks.grounding.labels import with_wider
 
 LUNG_NAMES = ("lung tumor", "lung nodule", "lung mass")
 _SPACED_MM, _RADII_MM = 45.0, (7.0, 32.0)
 
 
-def with_lesions(case: Case, rng: np.random.Generator) -> Case:
+def with_lesions(case: Exam, rng: np.random.Generator) -> Exam:
     """Return a copy with solid lesions in the lungs, one above another. The case must have labelled lungs."""
     lungs, spacing_mm = np.isin(case.labels, case.values["lung"]), np.array(case.spacing_mm)
     hu, labels = case.voxels.copy(), case.labels.astype(np.uint16)

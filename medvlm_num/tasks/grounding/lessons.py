@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from medvlm_num.backbones.comparing_encoder import FEATURE_STRIDE, Taught
+from medvlm_num.model.backbones.comparing_encoder import FEATURE_STRIDE, Taught
 from medvlm_num.tasks.grounding import wording
 from medvlm_num.tasks.grounding.evidence import Evidence, alone, gather
 from medvlm_num.tasks.grounding.framing import Frame
 from medvlm_num.tasks.grounding.labels import said
-from medvlm_num.tasks.grounding.looks import Look
+from medvlm_num.tasks.grounding.looks import SearchField
 from medvlm_num.tasks.grounding.maker import Made
 from medvlm_num.tasks.grounding.pictures import box_of, resized
 from medvlm_num.tasks.grounding.scoring import iou
@@ -34,7 +34,7 @@ class TwoLooks:
         draws: Random numbers for the close look: two from 0 to 1, then four normal ones.
     """
 
-    look: Look
+    look: SearchField
     mask: np.ndarray
     labels: np.ndarray
     others: Sequence[tuple[str, np.ndarray]]
@@ -54,7 +54,7 @@ class TwoLooks:
         mask = resized(made.mask * np.uint8(255), *size) if image == made.image else blank
         labels = cv2.resize(frame.labels(), size, interpolation=cv2.INTER_NEAREST) if frame else blank
         others = _others(frame, labels, names, rng) if frame else []
-        return cls(Look.wide(evidence), mask, labels, others, np.append(rng.random(2), rng.normal(size=4)))
+        return cls(SearchField.wide(evidence), mask, labels, others, np.append(rng.random(2), rng.normal(size=4)))
 
     def wide(self) -> Taught:
         """Return the wide look with its truth."""
@@ -70,9 +70,9 @@ class TwoLooks:
             box = evidence.guess
         else:
             box = box + np.tile(box[2:] - box[:2], 2) * 0.04 * self.draws[2:]
-        return self._taught(Look.close(evidence, box))
+        return self._taught(SearchField.close(evidence, box))
 
-    def _taught(self, look: Look) -> Taught:
+    def _taught(self, look: SearchField) -> Taught:
         cells = look.size // FEATURE_STRIDE
         x, y = (
             (low + (np.arange(2 * cells) + 0.5) * (high - low) / (2 * cells)).astype(int)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from medvlm_num.backbones.comparing_encoder import COLOURS, HINTS, MARK, Scene
+from medvlm_num.model.backbones.comparing_encoder import COLOURS, HINTS, MARK, Tableau
 from medvlm_num.tasks.grounding import wording
 from medvlm_num.tasks.grounding.evidence import Evidence
 from medvlm_num.tasks.grounding.pictures import box_of, cropped, grey, resized, rgb, sides
@@ -53,7 +53,7 @@ def close_field(picture: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Look:
+class SearchField:
     """A field of view on a candidate image, in whole working pixels, and the side at which it is seen."""
 
     evidence: Evidence
@@ -61,12 +61,12 @@ class Look:
     size: int
 
     @classmethod
-    def wide(cls, evidence: Evidence) -> Look:
+    def wide(cls, evidence: Evidence) -> SearchField:
         """Look at all that the image shows."""
         return cls(evidence, content_field(evidence.picture, evidence.guess), WIDE_PX)
 
     @classmethod
-    def close(cls, evidence: Evidence, box: np.ndarray) -> Look:
+    def close(cls, evidence: Evidence, box: np.ndarray) -> SearchField:
         """Look at a box in working pixels."""
         return cls(evidence, close_field(evidence.picture, box), CLOSE_PX)
 
@@ -82,7 +82,7 @@ class Look:
         """Resample the field of a picture at the working size."""
         return cropped(picture, self.field.tolist(), self.size, self.size)
 
-    def scene(self) -> Scene:
+    def scene(self) -> Tableau:
         """Return the encoder's input."""
         evidence, size = self.evidence, self.size
         layers, full = _plain_layers(evidence.picture, self.field, size), sides(evidence.picture)
@@ -105,7 +105,7 @@ class Look:
         fits = [np.log(1.02 - min(fit, 1)) / -2 for fit in (evidence.likeness, evidence.crossing)]
         shapes = np.log([*extent, full[0] / full[1], other[0] / other[1]])
         figures = np.array([*np.eye(5)[family], size == CLOSE_PX, *fits, *shapes], np.float32)
-        return Scene(cv2.merge(layers), figures, evidence.request.label, reference)
+        return Tableau(cv2.merge(layers), figures, evidence.request.label, reference)
 
 
 def _within(box: np.ndarray, field: np.ndarray, size: int) -> np.ndarray:

@@ -14,14 +14,14 @@ from numpy.random import Generator
 
 from dicom_tools import InputError
 from medvlm_num.tasks.grounding import edits, wording
-from medvlm_num.tasks.grounding.cases import CT, Case, Structure
+from medvlm_num.tasks.grounding.cases import CT, Exam, Structure
 from medvlm_num.tasks.grounding.framing import MAX_SIZE_PX, Frame, Plane, Style, noisy
 from medvlm_num.tasks.grounding.labels import PAIRS, said
 from medvlm_num.tasks.grounding.lungs import largest_piece
 from medvlm_num.tasks.grounding.pictures import box_of, grey, resized
 from medvlm_num.tasks.grounding.pools import Pools
 from medvlm_num.tasks.grounding.questions import TASKS
-from medvlm_num.tasks.grounding.wording import Box, Request
+from medvlm_num.tasks.grounding.wording import Box, Understood
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class Made:
     """
 
     pictures: list[np.ndarray]
-    request: Request
+    request: Understood
     image: int
     mask: np.ndarray
     source: str = "generated"
@@ -79,7 +79,7 @@ class TaskMaker:
         size: A picture's longer side in pixels. It changes the resolution, not the field of view.
     """
 
-    def __init__(self, cases: Sequence[Case], *, size: int = 336) -> None:
+    def __init__(self, cases: Sequence[Exam], *, size: int = 336) -> None:
         if not MIN_SIZE_PX <= size <= MAX_SIZE_PX:
             raise InputError(f"pictures are {MIN_SIZE_PX} to {MAX_SIZE_PX} pixels wide, got {size}")
         self.cases, self.size, self.pools = cases, size, Pools(cases)
@@ -101,7 +101,7 @@ class TaskMaker:
         return False
 
     def _any_picture(self, rng: Generator) -> np.ndarray:
-        case: Case = _pick(rng, _pick(rng, self.pools.families))
+        case: Exam = _pick(rng, _pick(rng, self.pools.families))
         z = int(rng.integers(len(case.labels)))
         _require(case.bodies[z, 2:].min() >= 16)
         return replace(Style.random(case, rng), noise=0).picture(Frame.random(Plane(case, z), self.size, rng), rng)
@@ -154,7 +154,7 @@ class TaskMaker:
             first = cv2.addWeighted(first, rng.uniform(0.9, 1.1), first, 0, rng.uniform(-8, 8))
         sigma = np.exp(rng.uniform(0, 2.1)) * (rng.random() < 0.55)
         pictures, image = [noisy(first, sigma, rng), noisy(second, sigma, rng)], int(rng.random() > 0.06)
-        return Made(pictures[:: 2 * image - 1], Request(wording.DIFFERENCE, image, 1 - image), image, mask)
+        return Made(pictures[:: 2 * image - 1], Understood(wording.DIFFERENCE, image, 1 - image), image, mask)
 
     def _marked(
         self, kind: str, shots: Sequence[tuple[Frame, Style]], pair: Sequence[Structure], image: int, rng: Generator
@@ -164,7 +164,7 @@ class TaskMaker:
         pictures = [style.picture(frame, rng) for frame, style in shots]
         way = rng.random()  # The box is drawn, written, or both.
         pictures[0] = edits.with_box(pictures[0], reference, rng) if way < 0.93 else pictures[0]
-        request = Request(kind, image, box=reference if way > 0.45 else None)
+        request = Understood(kind, image, box=reference if way > 0.45 else None)
         return Made(pictures, request, image, mask, pair[1].source, {image: shots[image][0]})
 
     def _multi_view(self, rng: Generator) -> Made:
@@ -242,7 +242,7 @@ class TaskMaker:
         source = style.drifted(rng).picture(frame, rng) if rng.random() < 0.3 else picture
         piece, image = edits.cut_out(source, mask, rng), int(rng.random() > 0.06)
         _require(edits.detail(piece) > 1)
-        request = Request(wording.CUTOUT, image, 1 - image)
+        request = Understood(wording.CUTOUT, image, 1 - image)
         return Made([piece, picture][:: 2 * image - 1], request, image, mask, structure.source, {image: frame})
 
     def _patch(self, rng: Generator) -> Made:
@@ -261,7 +261,7 @@ class TaskMaker:
             pictures.append(resized(source[crop], *(own if way < 0.35 else zoomed if way < 0.6 else size)))
         mask = np.zeros(source.shape[:2], np.uint8)
         mask[crops[chosen]] = 1
-        return Made([noisy(each, sigma, rng) for each in pictures], Request(wording.PATCH, 0, chosen + 1), 0, mask)
+        return Made([noisy(each, sigma, rng) for each in pictures], Understood(wording.PATCH, 0, chosen + 1), 0, mask)
 
     def _referring(self, rng: Generator) -> Made:
         structure, plane = self._structure(rng, "named")
@@ -274,13 +274,13 @@ class TaskMaker:
             shots.append((other, Style.random(case, rng, shows=_pick(rng, (50, 50, 50, -800)))))
         shots.insert(image := int(rng.integers(3)), (frame, self._style(structure, plane, rng)))
         pictures, frames = [style.picture(own, rng) for own, style in shots], dict(enumerate(own for own, _ in shots))
-        request = Request(wording.LABEL, None, label=said(structure.name, rng))
+        request = Understood(wording.LABEL, None, label=said(structure.name, rng))
         return Made(pictures, request, image, mask, structure.source, frames)
 
-    def _lacking(self, name: str, rng: Generator) -> tuple[Case, np.ndarray]:
+    def _lacking(self, name: str, rng: Generator) -> tuple[Exam, np.ndarray]:
         """Return a case, and its slices that are known not to show a structure."""
         for _ in range(_LACKING_ATTEMPTS):
-            case: Case = _pick(rng, _pick(rng, self.pools.families))
+            case: Exam = _pick(rng, _pick(rng, self.pools.families))
             if len(zs := case.slices_without(name)):
                 return case, zs
         raise _Unusable

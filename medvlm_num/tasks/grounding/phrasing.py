@@ -16,7 +16,7 @@ from pathlib import Path
 from numpy.random import Generator
 
 from medvlm_num.tasks.grounding import wording
-from medvlm_num.tasks.grounding.wording import CARDINALS, ORDINALS, Request
+from medvlm_num.tasks.grounding.wording import CARDINALS, ORDINALS, Understood
 
 NAMED, LABEL_START, LABEL_END = "\x01", "\x02", "\x03"
 _INNERMOST = re.compile(r"\(([^()]*\|[^()]*)\)")
@@ -69,7 +69,7 @@ def _numbers(letter: str, image: int, is_last: bool, mark: str, chance: random.R
     return {f"${letter}th": mark + ordinal, f"${letter}": mark + cardinal}
 
 
-def worded(request: Request, count: int, rng: Generator) -> Worded:
+def worded(request: Understood, count: int, rng: Generator) -> Worded:
     """Word a request about `count` images in one of many ways."""
     chance, kind = random.Random(int(rng.integers(2**62))), request.kind
     image = request.reference if kind == wording.PATCH else request.target or 0

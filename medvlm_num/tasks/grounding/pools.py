@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from medvlm_num.tasks.grounding.cases import CT, PHOTO, Case, Structure
+from medvlm_num.tasks.grounding.cases import CT, PHOTO, Exam, Structure
 from medvlm_num.tasks.grounding.labels import PAIRS
 
 MIN_SLICES = 8  # Of a scan that gives other views and successive slices.
@@ -25,7 +25,7 @@ _SHARES = {
 }
 
 
-def _family(case: Case) -> str:
+def _family(case: Exam) -> str:
     if case.modality != CT:
         return case.modality
     if len(case.labels) == 1:
@@ -45,7 +45,7 @@ class Pools:
         names: Those of all the structures.
     """
 
-    def __init__(self, cases: Sequence[Case]) -> None:
+    def __init__(self, cases: Sequence[Exam]) -> None:
         families = defaultdict(list)
         self._named: dict[str | tuple[str, str], list[Structure]] = defaultdict(list)
         for case in cases:

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from medvlm_num.backbones.comparing import ComparingBackbone, shipped_part
-from medvlm_num.backbones.comparing_encoder import COLOURS
-from medvlm_num.backbones.vocabulary import extended
 from medvlm_num.checkpoint import continue_from, read_settings
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.backbones.comparing import ComparingBackbone, shipped_part
+from medvlm_num.model.backbones.comparing_encoder import COLOURS
+from medvlm_num.model.backbones.vocabulary import extended
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.settings import Settings
 from medvlm_num.tasks.grounding import compact
 from medvlm_num.tasks.grounding.examples import GroundingExamples

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from medvlm_num.backbones.comparing import WORDS, ComparingBackbone
-from medvlm_num.backbones.comparing_encoder import outlined_boxes
 from medvlm_num.devices import full_precision
-from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.model.backbones.comparing import WORDS, ComparingBackbone
+from medvlm_num.model.backbones.comparing_encoder import outlined_boxes
+from medvlm_num.model.prompt import NUM, Prompt
 from medvlm_num.tasks.grounding.evidence import Evidence
-from medvlm_num.tasks.grounding.looks import FAMILIES, Look
+from medvlm_num.tasks.grounding.looks import FAMILIES, SearchField
 from medvlm_num.tasks.grounding.pictures import sides
 from medvlm_num.tasks.grounding.scoring import iou
 
@@ -36,7 +36,7 @@ class Sighting:
         quality: The IoU that the encoder expects of the first.
     """
 
-    look: Look
+    look: SearchField
     chances: np.ndarray
     parts: list[tuple[np.ndarray, float]]
     summary: np.ndarray
@@ -49,7 +49,7 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Trace:
+class Pursuit:
     """The two looks that led to an answer, and the promise of their place and of the best other one."""
 
     wide: Sighting
@@ -105,7 +105,7 @@ class Trace:
 
 @full_precision()
 @torch.inference_mode()
-def _sightings(backbone: ComparingBackbone, looks: Sequence[Look]) -> list[Sighting]:
+def _sightings(backbone: ComparingBackbone, looks: Sequence[SearchField]) -> list[Sighting]:
     found = []
     for some in (looks[at : at + _SCENES_AT_ONCE] for at in range(0, len(looks), _SCENES_AT_ONCE)):
         seen = backbone.comparer([look.scene() for look in some], backbone.reader.words)
@@ -131,11 +131,13 @@ def _places(wide: Sequence[Sighting]) -> list[tuple[Sighting, np.ndarray, float]
     return kept or [first]
 
 
-def traces(backbone: ComparingBackbone, candidates: Sequence[Sequence[Evidence]]) -> list[Trace]:
+def traces(backbone: ComparingBackbone, candidates: Sequence[Sequence[Evidence]]) -> list[Pursuit]:
     """Search each question's candidate images."""
-    wide = iter(_sightings(backbone, [Look.wide(evidence) for own in candidates for evidence in own]))
+    wide = iter(_sightings(backbone, [SearchField.wide(evidence) for own in candidates for evidence in own]))
     places = [_places([next(wide) for _ in own]) for own in candidates]
-    close = iter(_sightings(backbone, [Look.close(seen.look.evidence, box) for own in places for seen, box, _ in own]))
+    close = iter(
+        _sightings(backbone, [SearchField.close(seen.look.evidence, box) for own in places for seen, box, _ in own])
+    )
     found = []
     for own in places:
         looked = [
@@ -144,5 +146,5 @@ def traces(backbone: ComparingBackbone, candidates: Sequence[Sequence[Evidence]]
         ]
         (seen, best, promise), *others = sorted(looked, key=lambda each: -each[2])
         rivals = [rival for other, sighting, rival in others if other is not seen or iou(sighting.box, best.box) < 0.5]
-        found.append(Trace(seen, best, promise, max(rivals, default=0.0)))
+        found.append(Pursuit(seen, best, promise, max(rivals, default=0.0)))
     return found

@@ -1,4 +1,4 @@
-"""Turn a question into a `Request`. The reader decides what it means; only its notation is parsed here."""
+"""Turn a question into a `Understood`. The reader decides what it means; only its notation is parsed here."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ import numpy as np
 import torch
 
 from dicom_tools import InputError
-from medvlm_num.backbones.comparing import ComparingBackbone, shipped_part
-from medvlm_num.backbones.request_reader import Reading, RequestReader
+from medvlm_num.model.backbones.comparing import ComparingBackbone, shipped_part
+from medvlm_num.model.backbones.request_reader import RequestReader, Utterance
 from medvlm_num.tasks.grounding import wording
 from medvlm_num.tasks.grounding.evidence import WORKING_PX
 from medvlm_num.tasks.grounding.labels import label_words
 from medvlm_num.tasks.grounding.marks import drawn_box
 from medvlm_num.tasks.grounding.phrasing import LABEL_END, LABEL_START, NAMED
 from medvlm_num.tasks.grounding.pictures import grey, resized, shrunk, sides
-from medvlm_num.tasks.grounding.wording import CARDINALS, KINDS, ORDINALS, Box, Request
+from medvlm_num.tasks.grounding.wording import CARDINALS, KINDS, ORDINALS, Box, Understood
 
 BUNDLED = "medseq_grounding"
 MAX_QUESTION_CHARS = 2000
@@ -48,7 +48,7 @@ class Parsed:
         box, label: Those that the question writes in numbers, and between tags.
     """
 
-    reading: Reading
+    reading: Utterance
     spelt: list[str]
     numbers: list[int | None]
     box: Box | None
@@ -97,7 +97,7 @@ def parsed(text: str, facts: np.ndarray, count: int) -> Parsed:
     numbers = [_number(word, count) for word in spelt]
     words = [_plain(word, number) for word, number in zip(spelt, numbers, strict=True)]
     facts = np.append(facts, (bool(written), bool(label))).astype(np.float32)
-    reading = Reading(words, facts, [number is not None for number in numbers], named=named, in_label=in_label)
+    reading = Utterance(words, facts, [number is not None for number in numbers], named=named, in_label=in_label)
     box = (float(written[1]), float(written[2]), float(written[3]), float(written[4])) if written else None
     return Parsed(reading, spelt, numbers, box, label[1] if label else "")
 
@@ -118,7 +118,7 @@ def _plain(word: str, number: int | None) -> str:
 
 
 @torch.inference_mode()
-def understand(reader: RequestReader, questions: Sequence[Asked]) -> list[Request]:
+def understand(reader: RequestReader, questions: Sequence[Asked]) -> list[Understood]:
     """Read questions, each with its pictures.
 
     Raises:
@@ -135,7 +135,7 @@ def understand(reader: RequestReader, questions: Sequence[Asked]) -> list[Reques
     return requests
 
 
-def _request(question: Parsed, kinds: np.ndarray, words: np.ndarray, count: int, drawn: int) -> Request:
+def _request(question: Parsed, kinds: np.ndarray, words: np.ndarray, count: int, drawn: int) -> Understood:
     kind = KINDS[kinds.argmax()] if count > 1 else wording.LABEL
     is_marked = kind in (wording.VIEW, wording.MATCH)
     alike = (wording.VIEW, wording.MATCH) if is_marked else (kind,)
@@ -155,7 +155,7 @@ def _request(question: Parsed, kinds: np.ndarray, words: np.ndarray, count: int,
     image = max(votes, key=votes.__getitem__)
     # Naming the reference is no other reading, but naming an image that is not there is.
     beyond = sum(chance for n, chance in zip(images, chances / chances.sum(), strict=True) if n and n >= count)
-    request = Request(
+    request = Understood(
         kind, image, sureness=float(sureness * (votes[image] + 1e-6) / (sum(votes.values()) + beyond + 1e-6))
     )
     if kind == wording.LABEL:

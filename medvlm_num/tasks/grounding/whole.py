@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.model.prompt import NUM, Prompt
 from medvlm_num.tasks.grounding import wording
 from medvlm_num.tasks.grounding.pictures import resized
 

@@ -21,7 +21,7 @@ _NAMED = re.compile(
 
 
 @dataclass(frozen=True)
-class Request:
+class Understood:
     """A question, understood. Images count from 0.
 
     Attributes:

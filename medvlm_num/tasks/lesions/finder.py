@@ -11,9 +11,9 @@ import torch
 from scipy import special
 
 from dicom_tools import Volume
-from medvlm_num.backbones.finder import MULTIPLE, STRIDE, Finder
-from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.devices import full_precision
+from medvlm_num.model.backbones.finder import MULTIPLE, STRIDE, Finder
+from medvlm_num.model.backbones.outline import OutlineBackbone
 from medvlm_num.sites import SITES
 from medvlm_num.tasks.finding.cues import cues_in
 from medvlm_num.tasks.finding.sheets import NODE_LENGTH, Sheet, beyond_mm_for, pixel_mm_for
@@ -49,7 +49,7 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Suspect:
     """A place that a description may mean.
 
     Attributes:
@@ -147,7 +147,7 @@ def body_on(volume: Volume, k: int) -> np.ndarray:
     return np.outer(*spans) if tissue.mean() > 0.05 else np.ones(hu.shape, bool)
 
 
-def candidates(backbone: OutlineBackbone, volume: Volume, description: Description, k: int | None) -> list[Candidate]:
+def candidates(backbone: OutlineBackbone, volume: Volume, description: Description, k: int | None) -> list[Suspect]:
     """Sweep slice `k`, or without one the organ named, and look closely at each place that stands out."""
     is_node = description.site == "lymph node" and len(description.sizes_mm) == 1
     quoted = sorted(description.sizes_mm, reverse=True)
@@ -157,7 +157,7 @@ def candidates(backbone: OutlineBackbone, volume: Volume, description: Descripti
     field_mm = looks.fitted_field_mm(1.15 * sought_mm[0])
     shape = {"field_mm": field_mm, "size": looks.SIZE, "slices": 3, "stride": looks.stride_for(volume, field_mm)}
     wanted = [(View.around(volume, point, **shape), looks.Marks(point)) for _, point in found]  # type: ignore[arg-type]
-    kept: list[tuple[search.Seen, Candidate]] = []
+    kept: list[tuple[search.Seen, Suspect]] = []
     for (logit, point), seen in zip(found, search.see(backbone.lesions, wanted) if wanted else [], strict=True):
         outline = seen.close.only(seen.close.index_of(point)[0])
         core = outline.core_lps
@@ -175,11 +175,11 @@ def candidates(backbone: OutlineBackbone, volume: Volume, description: Descripti
             "placing by site": float(site),
             "placing by quality": float(seen.quality[0]),
         }
-        kept.append((seen, Candidate(core, signs, "" if description.site in _UNSIDED else _side_of(volume, core))))
+        kept.append((seen, Suspect(core, signs, "" if description.site in _UNSIDED else _side_of(volume, core))))
     return [candidate for _, candidate in kept]
 
 
-def ranked(found: Sequence[Candidate], description: Description, calibration: Mapping[str, float]) -> list[Candidate]:
+def ranked(found: Sequence[Suspect], description: Description, calibration: Mapping[str, float]) -> list[Suspect]:
     """Give candidates their chances, against each other and against none being meant, and put the best first."""
     weights = calibration if CLEAR_FROM in calibration else DEFAULT_WEIGHTS
     odds = [

@@ -15,10 +15,10 @@ import numpy as np
 
 from dicom_tools import Volume
 from dicom_tools.mask_geometry import length
-from medvlm_num.backbones.outline import OutlineBackbone
-from medvlm_num.generation import generate
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import NUM, Prompt, Reply
+from medvlm_num.model.backbones.outline import OutlineBackbone
+from medvlm_num.model.generation import generate
+from medvlm_num.model.prompt import NUM, Prompt, Reply
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.sites import SITES
 from medvlm_num.tasks.lesions import search
 from medvlm_num.tasks.lesions.looks import Marks

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from dicom_tools import Volume
-from medvlm_num.backbones.lesion_encoder import MARKS, WINDOWS, Look
+from medvlm_num.model.backbones.lesion_encoder import MARKS, WINDOWS, Look
 from medvlm_num.views import UNITS, View
 
 SIZE = 64

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from dicom_tools import Volume
-from medvlm_num.backbones.lesion_encoder import KINDS, LesionEncoder
 from medvlm_num.devices import full_precision
+from medvlm_num.model.backbones.lesion_encoder import KINDS, LesionEncoder
 from medvlm_num.tasks.lesions import looks
 from medvlm_num.tasks.lesions.looks import SIZE, Marks
 from medvlm_num.tasks.lesions.maps import SURE, Map

@@ -16,7 +16,7 @@ import numpy as np
 from dicom_tools import Box, Measurement
 from dicom_tools.finding import Point
 from dicom_tools.mask_geometry import length, long_axis, widest_chord
-from medvlm_num.tasks.measuring.reading import Reading
+from medvlm_num.tasks.measuring.view_answers import ViewAnswer
 from medvlm_num.views import SLICE_UNITS, UNITS, shows_lung
 
 # Each side of an interval is at least this share of the value, times the calibration factor.
@@ -39,7 +39,7 @@ def laid_along(name: str, estimate_mm: np.ndarray, ends_lps: np.ndarray) -> Meas
 class Calipers:
     """The measurements of one reading. `calibration` scales the intervals, by measurement name."""
 
-    def __init__(self, reading: Reading, calibration: Mapping[str, float]) -> None:
+    def __init__(self, reading: ViewAnswer, calibration: Mapping[str, float]) -> None:
         self.reading, self.view, self.calibration = reading, reading.view, calibration
 
     @property

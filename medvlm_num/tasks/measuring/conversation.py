@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from dicom_tools import Answer, Measurement, Volume
 from medvlm_num.conformal import MIN_CASES, needed
-from medvlm_num.generation import generate
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import NUM, Prompt, Reply
+from medvlm_num.model.generation import generate
+from medvlm_num.model.prompt import NUM, Prompt, Reply
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.questions import named_slice, normalised
 from medvlm_num.records import Record
 from medvlm_num.settings import ViewSettings

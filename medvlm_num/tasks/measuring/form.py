@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.model.prompt import NUM, Prompt
 from medvlm_num.views import to_channels
 
 LESION, VESSEL, NOTHING = "lesion", "vessel", "nothing"

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from dicom_tools import Answer, Volume
 from dicom_tools.windows import WINDOWS
-from medvlm_num.generation import generate
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import NUM, Prompt
+from medvlm_num.model.generation import generate
+from medvlm_num.model.prompt import NUM, Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.questions import named_slice, normalised
 from medvlm_num.tasks.measuring import conversation
 from medvlm_num.tasks.measuring.looks import whole_view

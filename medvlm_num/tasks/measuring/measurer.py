@@ -12,17 +12,17 @@ import torch
 from numpy.typing import ArrayLike
 
 from dicom_tools import Answer, Finding, InputError, Objection, Volume
-from medvlm_num.backbones.outline import OutlineBackbone
 from medvlm_num.bundles import bundle_path
 from medvlm_num.checkpoint import load_model
 from medvlm_num.devices import pick_device
 from medvlm_num.memory import TO_ANSWER, memory_advice
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.backbones.outline import OutlineBackbone
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.questions import Intent, named_slice, normalised
 from medvlm_num.sources import Source, find_model
 from medvlm_num.tasks.lesions import finder, findings, judging
 from medvlm_num.tasks.lesions import search as outlining
-from medvlm_num.tasks.lesions.finder import Candidate, Description
+from medvlm_num.tasks.lesions.finder import Description, Suspect
 from medvlm_num.tasks.lesions.looks import Marks
 from medvlm_num.tasks.measuring import results, search
 from medvlm_num.tasks.measuring.answers import answer_of
@@ -158,7 +158,7 @@ class Measurer:
         outcomes = zip(search.run_together(self.model, searches), marks, strict=True)
         return [results.checked_finding(outcome, each.point, settings) for outcome, each in outcomes]
 
-    def locate(self, volume: Volume, description: Description, k: int | None = None) -> list[Candidate]:
+    def locate(self, volume: Volume, description: Description, k: int | None = None) -> list[Suspect]:
         """Return the places that a report's words and size may mean, the likeliest first.
 
         It searches slice `k` of `volume.axial()`, or without one the organ that the description names.

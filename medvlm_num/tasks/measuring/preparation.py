@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from medvlm_num.backbones.outline import OutlineBackbone
-from medvlm_num.backbones.vocabulary import extended
 from medvlm_num.bundles import bundle_path
 from medvlm_num.checkpoint import continue_from, read_settings, read_weights
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.backbones.outline import OutlineBackbone
+from medvlm_num.model.backbones.vocabulary import extended
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.questions import normalised
 from medvlm_num.records import Record
 from medvlm_num.settings import Settings

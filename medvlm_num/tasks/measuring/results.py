@@ -12,7 +12,7 @@ from medvlm_num.settings import Settings
 from medvlm_num.tasks.measuring import form
 from medvlm_num.tasks.measuring.answers import Part, with_parts
 from medvlm_num.tasks.measuring.calipers import Calipers, as_point
-from medvlm_num.tasks.measuring.search import Outcome
+from medvlm_num.tasks.measuring.search import SearchEnd
 from medvlm_num.tasks.measuring.verdict import DECLINE_BELOW, objections_to_any, objections_to_lesion
 
 _NOTHING_THERE = "the model sees no lesion or vessel at this point: check the point and its coordinate frame"
@@ -22,7 +22,7 @@ LESION_TOLERANCE, STRUCTURE_TOLERANCE = 0.25, 0.06
 QUANTITIES = ("width", "depth", "long axis", "short axis", "area")
 
 
-def rough_finding(outcome: Outcome, point_lps: np.ndarray, settings: Settings) -> Finding:
+def rough_finding(outcome: SearchEnd, point_lps: np.ndarray, settings: Settings) -> Finding:
     """Return the model's numbers whatever its confidence, unchecked."""
     return _unchecked(Calipers(outcome.reading, settings.calibration), point_lps)
 
@@ -40,7 +40,7 @@ def _unchecked(calipers: Calipers, point_lps: np.ndarray) -> Finding:
     return replace(seen, key_slice=key, image=volume.sources[key], long_axis=long, short_axis=short, area=area, box=box)
 
 
-def checked_finding(outcome: Outcome, point_lps: np.ndarray, settings: Settings) -> Finding:
+def checked_finding(outcome: SearchEnd, point_lps: np.ndarray, settings: Settings) -> Finding:
     """Return the finding with its status. A declined one carries no numbers."""
     calipers = Calipers(outcome.reading, settings.calibration)
     rough = _unchecked(calipers, point_lps)
@@ -63,7 +63,7 @@ def quantities_for(asked: Sequence[str]) -> list[str]:
 
 
 def structure_finding(
-    outcome: Outcome, name: str, quantities: Sequence[str], settings: Settings, *, named: bool
+    outcome: SearchEnd, name: str, quantities: Sequence[str], settings: Settings, *, named: bool
 ) -> Finding:
     """Return some quantities of a structure on one slice, which the question may have `named`."""
     reading = outcome.reading

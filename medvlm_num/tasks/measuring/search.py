@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dicom_tools import Volume
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.settings import ViewSettings
 from medvlm_num.tasks.measuring import looks
-from medvlm_num.tasks.measuring.reading import Reading, Subject, look
+from medvlm_num.tasks.measuring.view_answers import Subject, ViewAnswer, look
 from medvlm_num.views import View, nearest_slice
 
 # These were set by hand, with the models of release 0.1.
@@ -23,22 +23,22 @@ _GROWTH = 1.4  # Of an object that ran out of view.
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SearchEnd:
     """The last reading.
 
     Attributes:
         settled: False if its view never came to fit the object.
     """
 
-    reading: Reading
+    reading: ViewAnswer
     settled: bool
 
 
 # A search yields the look that it wants, and is sent the reading.
-Search = Generator[tuple[View, Subject, int], Reading, Outcome]
+Search = Generator[tuple[View, Subject, int], ViewAnswer, SearchEnd]
 
 
-def run_together(model: NumberVLM, searches: Sequence[Search]) -> list[Outcome]:
+def run_together(model: NumberVLM, searches: Sequence[Search]) -> list[SearchEnd]:
     """Run searches side by side, so that the looks of each round go through the model as one batch."""
     wanted = {index: next(search) for index, search in enumerate(searches)}
     outcomes = {}
@@ -55,7 +55,7 @@ def run_together(model: NumberVLM, searches: Sequence[Search]) -> list[Outcome]:
 def glance(volume: Volume, point_lps: np.ndarray, settings: ViewSettings) -> Search:
     """Look once round a point."""
     reading = yield looks.point_view(volume, point_lps, settings, field_mm=settings.first_field_mm), point_lps, 1
-    return Outcome(reading, settled=True)
+    return SearchEnd(reading, settled=True)
 
 
 def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *, hint_mm: float = 0.0) -> Search:
@@ -63,7 +63,7 @@ def find_lesion(volume: Volume, point_lps: np.ndarray, settings: ViewSettings, *
     for field_mm in _widening(volume, max(settings.first_field_mm, _ROOM * hint_mm)):
         reading = yield looks.point_view(volume, point_lps, settings, field_mm=field_mm), point_lps, 1
         if not _worth_following(reading):
-            return Outcome(reading, settled=True)
+            return SearchEnd(reading, settled=True)
         if not reading.overflows:
             break
     return (yield from _close_in(reading, point_lps, settings))
@@ -77,7 +77,7 @@ def _widening(volume: Volume, first_mm: float) -> list[float]:
     return fields_mm
 
 
-def _close_in(reading: Reading, point_lps: np.ndarray, settings: ViewSettings) -> Search:
+def _close_in(reading: ViewAnswer, point_lps: np.ndarray, settings: ViewSettings) -> Search:
     """Look again until the view fits what is seen in it."""
     volume = reading.view.volume
     is_vessel, clicked = reading.is_vessel, nearest_slice(volume, volume.to_voxel(point_lps)[2])
@@ -87,15 +87,15 @@ def _close_in(reading: Reading, point_lps: np.ndarray, settings: ViewSettings) -
             view = replace(view, ks=(clicked,))
         reading = yield view, point_lps, settings.mirrors
         if not _worth_following(reading):
-            return Outcome(reading if reading.numbers else replace(reading, confidence=0.0), settled=True)
+            return SearchEnd(reading if reading.numbers else replace(reading, confidence=0.0), settled=True)
         if not is_vessel and reading.is_vessel:
             is_vessel = True
             continue
         wanted_mm = looks.lesion_view(volume, reading.extent, settings).field_mm
         ends_in_view = is_vessel or settings.max_slices < 3 or not any(reading.open_ends)
         if not reading.overflows and _FITS[0] < view.field_mm / wanted_mm < _FITS[1] and ends_in_view:
-            return Outcome(replace(reading, is_vessel=is_vessel), settled=True)
-    return Outcome(replace(reading, is_vessel=is_vessel), settled=False)
+            return SearchEnd(replace(reading, is_vessel=is_vessel), settled=True)
+    return SearchEnd(replace(reading, is_vessel=is_vessel), settled=False)
 
 
 def find_structure(volume: Volume, k: int, name: str, settings: ViewSettings) -> Search:
@@ -106,15 +106,15 @@ def find_structure(volume: Volume, k: int, name: str, settings: ViewSettings) ->
             break
         reading = yield looks.structure_view(volume, reading.extent, settings), name, 1
         if reading.numbers and not reading.overflows:
-            return Outcome(reading, settled=True)
-    return Outcome(reading, settled=False)
+            return SearchEnd(reading, settled=True)
+    return SearchEnd(reading, settled=False)
 
 
-def _worth_following(reading: Reading) -> bool:
+def _worth_following(reading: ViewAnswer) -> bool:
     return bool(reading.numbers) and reading.confidence > WORTH_A_CLOSER_LOOK
 
 
-def _next_extent(reading: Reading) -> looks.Extent:
+def _next_extent(reading: ViewAnswer) -> looks.Extent:
     """Return the extent seen, grown wherever the object ran out of view."""
     extent, (open_low, open_high) = reading.extent, reading.open_ends
     depth = extent.k_high - extent.k_low + 1

@@ -10,7 +10,7 @@ from dicom_tools import Measurement, Objection, Volume
 from medvlm_num.settings import Settings
 from medvlm_num.tasks.measuring.calipers import Calipers
 from medvlm_num.tasks.measuring.scan_edge import edge_contact_mm
-from medvlm_num.tasks.measuring.search import Outcome
+from medvlm_num.tasks.measuring.search import SearchEnd
 from medvlm_num.views import UNITS, View
 
 SIZES_MM, MAX_SLICE_MM = (3.0, 200.0), 8.0  # What the training examples span.
@@ -23,7 +23,7 @@ _BESIDE_MM, _BESIDE_SHARE = 1.5, 0.05  # Together, how far outside its box the p
 
 
 def objections_to_any(
-    outcome: Outcome, calipers: Calipers, measurements: Sequence[Measurement], settings: Settings, *, tolerance: float
+    outcome: SearchEnd, calipers: Calipers, measurements: Sequence[Measurement], settings: Settings, *, tolerance: float
 ) -> Iterator[Objection]:
     """Yield what speaks against measurements of any kind of object."""
     reading, codec = outcome.reading, settings.codec
@@ -54,7 +54,7 @@ def objections_to_any(
         )
 
 
-def objections_to_lesion(outcome: Outcome, point_lps: np.ndarray) -> Iterator[Objection]:
+def objections_to_lesion(outcome: SearchEnd, point_lps: np.ndarray) -> Iterator[Objection]:
     """Yield what speaks against measurements of the lesion at a point."""
     reading, view = outcome.reading, outcome.reading.view
     extent = reading.extent

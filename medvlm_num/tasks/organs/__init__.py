@@ -1,7 +1,6 @@
 """Find named structures in a scan, and measure them."""
 
 from medvlm_num.tasks.organs.anatomy import Anatomy, Draft, anatomy_at, map_anatomy, reference_anatomy
-from medvlm_num.tasks.organs.examples import AnatomyExamples
 from medvlm_num.tasks.organs.marking import SEEN
 from medvlm_num.tasks.organs.structures import STRUCTURES, quantities_of, survey_of
 
@@ -9,7 +8,6 @@ __all__ = [
     "SEEN",
     "STRUCTURES",
     "Anatomy",
-    "AnatomyExamples",
     "Draft",
     "anatomy_at",
     "map_anatomy",

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dicom_tools import InputError, Objection, Outline, Volume
-from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder
+from medvlm_num.model.backbones.anatomy_encoder import AnatomyEncoder
 from medvlm_num.tasks.organs import geometry
 from medvlm_num.tasks.organs import structures as s
-from medvlm_num.tasks.organs.geometry import Shape, Size, Tube
+from medvlm_num.tasks.organs.geometry import Size, Solid, Tube
 from medvlm_num.tasks.organs.looks import FINE_MM, Upright, cut_out
 from medvlm_num.tasks.organs.marking import SEEN, Marked, Marking, encode
 from medvlm_num.tasks.organs.slab import Slab
@@ -162,7 +162,7 @@ class Anatomy:
         marked = mark(structure) if structure in self.names else None
         return slab, marked if marked and (k is None or marked.shape.has(ks.index(k))) else None
 
-    def _ratio(self, draft: Draft, slab: Slab, heart: Shape, k: int | None) -> Draft:
+    def _ratio(self, draft: Draft, slab: Slab, heart: Solid, k: int | None) -> Draft:
         width = self.draft(s.HEART, s.WIDTH, k)
         right, left = (self._find(name, k)[1] for name in s.LUNGS)
         first, count = (heart.corner[0], len(heart.shares)) if k is None else (slab.ks.index(k), 1)
@@ -204,7 +204,7 @@ def reference_anatomy(volume: Volume, masks: Mapping[str, np.ndarray]) -> Anatom
                 shares[n] = cut_out(
                     grid.sample(image * np.float32(255), fill=0), slab.corner, shares.shape[1:], 0
                 ).round()
-        return Marked(shape) if (shape := Shape.cut(shares, slab.affine_lps)) else None
+        return Marked(shape) if (shape := Solid.cut(shares, slab.affine_lps)) else None
 
     return Anatomy(grid, list(masks), lambda slab: partial(mark, slab))
 
@@ -232,19 +232,19 @@ def _declined(draft: Draft, code: str, text: str) -> Draft:
     return replace(draft, objections=(Objection("declined", code, text),))
 
 
-def _end_share(slab: Slab, shape: Shape) -> float:
+def _end_share(slab: Slab, shape: Solid) -> float:
     """Return its larger area on the slab's two end slices, as a share of its largest."""
     first, last = shape.corner[0] == 0, shape.corner[0] + len(shape.shares) == len(slab.ks)
     return float(max(shape.areas_mm2[0] * first, shape.areas_mm2[-1] * last) / shape.areas_mm2.max())
 
 
-def _surface_mm2(shape: Shape) -> float:
+def _surface_mm2(shape: Solid) -> float:
     """Estimate it from the faces of its voxels, which are half as much again as a smooth surface."""
     steps = [np.count_nonzero(np.diff(shape.inside, axis=axis, prepend=False, append=False)) for axis in range(3)]
     return (steps[0] * FINE_MM + (steps[1] + steps[2]) * shape.step_mm) * FINE_MM / 1.5
 
 
-def _measure(draft: Draft, slab: Slab, shape: Shape, n: int | None) -> tuple[Size, Draft]:
+def _measure(draft: Draft, slab: Slab, shape: Solid, n: int | None) -> tuple[Size, Draft]:
     """Return the size, and the draft with what else its geometry tells."""
     name, quantity = draft.structure, draft.quantity
     largest = "at its largest in view" if n is None and len(slab.ks) > 1 else ""
@@ -274,7 +274,7 @@ def _measure(draft: Draft, slab: Slab, shape: Shape, n: int | None) -> tuple[Siz
     return size, replace(draft, method=largest)
 
 
-def _diameter(draft: Draft, shape: Shape, n: int | None, largest: str) -> tuple[Size, Draft]:
+def _diameter(draft: Draft, shape: Solid, n: int | None, largest: str) -> tuple[Size, Draft]:
     name = draft.structure
     if name == s.PULMONARY:
         words = "outer wall to outer wall", "across its axis on the axial image", largest

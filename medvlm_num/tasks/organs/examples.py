@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import Dataset
 
 from dicom_tools import InputError, Volume
-from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder, AnatomyExample
+from medvlm_num.model.backbones.anatomy_encoder import AnatomyEncoder, AnatomyExample
 from medvlm_num.records import Record
 from medvlm_num.tasks.organs import structures as s
 from medvlm_num.tasks.organs import variation

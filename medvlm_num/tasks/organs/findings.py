@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from dicom_tools import Box, Finding, Measurement, Objection, Volume
-from medvlm_num.generation import generate
-from medvlm_num.model import NumberVLM
-from medvlm_num.prompt import NUM, Prompt, Reply
+from medvlm_num.model.generation import generate
+from medvlm_num.model.prompt import NUM, Prompt, Reply
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.tasks.measuring.answers import Part, with_parts
 from medvlm_num.tasks.measuring.calipers import as_point, laid_along
 from medvlm_num.tasks.measuring.form import AGREES, MOST

@@ -34,7 +34,7 @@ class Size:
 
 
 @dataclass(frozen=True)
-class Shape:
+class Solid:
     """One structure, cut to its box.
 
     Attributes:
@@ -48,7 +48,7 @@ class Shape:
     affine_lps: np.ndarray
 
     @classmethod
-    def cut(cls, shares: np.ndarray, affine_lps: np.ndarray, corner: tuple[int, ...] = (0, 0, 0)) -> Shape | None:
+    def cut(cls, shares: np.ndarray, affine_lps: np.ndarray, corner: tuple[int, ...] = (0, 0, 0)) -> Solid | None:
         """Cut shares that start at `corner` of the slices with `affine_lps` to their box. None if they are empty."""
         if not (box := bounds(shares > 127, (0, 2, 2))):
             return None
@@ -117,12 +117,12 @@ def _hull(image: np.ndarray) -> np.ndarray:
     return cv2.convexHull(np.concatenate(edges)).reshape(-1, 2)
 
 
-def volume_of(shape: Shape) -> Size:
+def volume_of(shape: Solid) -> Size:
     """In cubic millimetres."""
     return Size(float(shape.areas_mm2.sum() * shape.step_mm), int(shape.areas_mm2.argmax()))
 
 
-def longest(shape: Shape) -> Size:
+def longest(shape: Solid) -> Size:
     """The greatest distance between two of its points, in any direction."""
     points = shape.to_lps(shape.rim[:, :2], shape.rim[:, 2])
     outer = points[np.unique((_DIRECTIONS @ points.T).argmax(1))]
@@ -134,26 +134,26 @@ def longest(shape: Shape) -> Size:
     return Size(length(ends), int(shape.areas_mm2.argmax()), ends)
 
 
-def box_of(shape: Shape) -> np.ndarray:
+def box_of(shape: Solid) -> np.ndarray:
     """Its least and greatest LPS coordinates, between outer faces, as [2, 3]."""
     points, half = shape.to_lps(shape.rim[:, :2], shape.rim[:, 2]), np.abs(shape.affine_lps[:3, :3]).sum(1) / 2
     return np.array([points.min(0) - half, points.max(0) + half])
 
 
-def span(shape: Shape) -> Size:
+def span(shape: Solid) -> Size:
     """Its extent from head to foot."""
     ends = box_of(shape)
     ends[:, :2] = ends[:, :2].mean(0)
     return Size(length(ends), int(shape.areas_mm2.argmax()), ends)
 
 
-def area(shape: Shape, n: int | None) -> Size:
+def area(shape: Solid, n: int | None) -> Size:
     """On slice `n`, or at its largest, as are the lengths below."""
     n = int(shape.areas_mm2.argmax()) if n is None else n
     return Size(float(shape.areas_mm2[n]), n)
 
 
-def extent(shape: Shape, n: int | None, axis: int) -> Size:
+def extent(shape: Solid, n: int | None, axis: int) -> Size:
     """From side to side for axis 0, and from front to back for axis 1."""
     if n is None:
         reach = shape.shares.max(1 + axis)
@@ -166,7 +166,7 @@ def extent(shape: Shape, n: int | None, axis: int) -> Size:
     return shape.calipers(ends, n)
 
 
-def axes(shape: Shape, n: int | None, *, short: bool) -> Size:
+def axes(shape: Solid, n: int | None, *, short: bool) -> Size:
     """The longest diameter, or the longest chord at right angles to it on the same slice."""
     if n is None:
         rim = shape.rim.astype(float)
@@ -176,19 +176,19 @@ def axes(shape: Shape, n: int | None, *, short: bool) -> Size:
     return shape.calipers(widest_chord(contours, ends[1] - ends[0]) if short else ends, n)
 
 
-def density(shape: Shape, hu: np.ndarray, n: int | None) -> tuple[np.ndarray, float]:
+def density(shape: Solid, hu: np.ndarray, n: int | None) -> tuple[np.ndarray, float]:
     """Return the HU of its pixels but the outermost, which are partly of its neighbours, and the mean of all."""
     inside, hu = (shape.inside, hu) if n is None else (shape.inside[n], hu[n])
     core = cv2.erode(inside.view(np.uint8).reshape(-1, inside.shape[-1]), np.ones((3, 3), np.uint8))
     return hu[core.view(bool).reshape(inside.shape) if core.any() else inside], float(hu[inside].mean())
 
 
-def steady(values: np.ndarray, shape: Shape) -> np.ndarray:
+def steady(values: np.ndarray, shape: Solid) -> np.ndarray:
     """Return the running median of a value per cut."""
     return ndimage.median_filter(values, 2 * round(STRETCH_MM / 2 / shape.step_mm) + 1, mode="mirror")
 
 
-def widest(widths: np.ndarray, shape: Shape) -> int:
+def widest(widths: np.ndarray, shape: Solid) -> int:
     """Return the place of the cut whose width is the largest running median."""
     medians = steady(widths, shape)
     return int((np.abs(widths - medians.max()) + medians.max() - medians).argmin())
@@ -203,14 +203,14 @@ class Tube:
         across_mm: Its shortest and longest diameters across its path, as [len(ns), 2].
     """
 
-    shape: Shape
+    shape: Solid
     ns: np.ndarray
     centres: np.ndarray
     spreads: np.ndarray
     across_mm: np.ndarray
 
     @classmethod
-    def of(cls, shape: Shape) -> Tube:
+    def of(cls, shape: Solid) -> Tube:
         """Follow a shape from slice to slice."""
         ns, centres, spreads = np.flatnonzero(shape.areas_mm2), [], []
         for n in ns.tolist():
@@ -249,7 +249,7 @@ class Tube:
         return self.shape.calipers(self.centres[at] + np.outer([-half, half], way), int(self.ns[at]))
 
 
-def inscribed(shape: Shape, n: int | None) -> Size:
+def inscribed(shape: Solid, n: int | None) -> Size:
     """The diameter of the largest circle within a cut: the width of a tube that runs along the slice."""
     sizes = []
     for at in np.flatnonzero(shape.areas_mm2).tolist() if n is None else [n]:
@@ -262,13 +262,13 @@ def inscribed(shape: Shape, n: int | None) -> Size:
     return sizes[int((widths * (widths <= MAX_PEAK * steady(widths, shape))).argmax())]
 
 
-def chest_width(right: Shape, left: Shape, places: range) -> Size | None:
+def chest_width(right: Solid, left: Solid, places: range) -> Size | None:
     """The greatest distance between the lungs' outer edges. Its `n`, like `places`, counts the uncut slices."""
     shared = [n for n in places if right.has(n) and left.has(n)]
     if not shared:
         return None
 
-    def outer(lung: Shape, n: int, side: int) -> np.ndarray:
+    def outer(lung: Solid, n: int, side: int) -> np.ndarray:
         points = np.concatenate(lung.contours(n - lung.corner[0]))
         return points[(side * points[:, 0]).argmax()] + lung.corner[:0:-1]
 

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from medvlm_num.backbones.anatomy_encoder import FEATURE_STRIDE, FEATURES, AnatomyEncoder
+from medvlm_num.model.backbones.anatomy_encoder import FEATURE_STRIDE, FEATURES, AnatomyEncoder
 from medvlm_num.tasks.organs import structures as s
-from medvlm_num.tasks.organs.geometry import Shape, bounds
+from medvlm_num.tasks.organs.geometry import Solid, bounds
 from medvlm_num.tasks.organs.looks import CLOSE_SHAPE, FINE_MM, cut_out
 from medvlm_num.tasks.organs.slab import Slab
 
@@ -40,7 +40,7 @@ class Marked:
         features: Per slice of the slab, the encoder's features, summed with p as weights.
     """
 
-    shape: Shape
+    shape: Solid
     doubts: np.ndarray = field(default_factory=lambda: np.zeros(0))
     softness: np.ndarray = field(default_factory=lambda: np.zeros(0))
     masses: np.ndarray = field(default_factory=lambda: np.zeros(0))
@@ -103,7 +103,7 @@ class Marking:
         corner = tuple((a.start + b.start) * zoom for a, b, zoom in zip(box, tight, (1, 2, 2), strict=True))
         if structure in s.TUBES:
             self._look_closer(structure, fine, corner)
-        shape = Shape.cut(fine, self.slab.affine_lps, corner)
+        shape = Solid.cut(fine, self.slab.affine_lps, corner)
         if not shape or shape.areas_mm2.max() < MIN_AREA_MM2:
             return None
         open_ = np.where(near, (255 - part) * core, part * (part > 25))

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from dicom_tools import InputError
-from medvlm_num.backbones.anatomy_encoder import FEATURE_STRIDE, MULTIPLE
-from medvlm_num.tasks.organs.geometry import Shape, bounds
+from medvlm_num.model.backbones.anatomy_encoder import FEATURE_STRIDE, MULTIPLE
+from medvlm_num.tasks.organs.geometry import Solid, bounds
 from medvlm_num.tasks.organs.looks import AIR_HU, FINE_MM, WHOLE_SHAPE, Upright, cut_out
 
 CLIPPED_SHARE = 0.02  # Of the pixels, at the very least HU, in a scan that was exported through a window.
@@ -69,7 +69,7 @@ class Slab:
         """Return the look [3, y, x] at part of one slice."""
         return np.stack([cut_out(self._read[place], corner, shape, AIR_HU) for place in self._looks[n]])
 
-    def under(self, shape: Shape) -> np.ndarray:
+    def under(self, shape: Solid) -> np.ndarray:
         """Return the HU in a shape's box."""
         return self.hu[*map(slice, shape.corner, np.add(shape.corner, shape.shares.shape))]
 
@@ -82,7 +82,7 @@ class Slab:
         depth = cv2.distanceTransform(np.pad(field, 1), cv2.DIST_L2, 3)[1:-1, 1:-1]
         return np.argwhere(depth.round() == _RIM_PX) - self.corner
 
-    def contact_mm(self, shape: Shape) -> np.ndarray:
+    def contact_mm(self, shape: Solid) -> np.ndarray:
         """Return how far each slice of a shape runs along the field's edge, as [n, 2]: at the sides, and not."""
         size = np.array(shape.shares.shape[1:])
         rim = self._rim - shape.corner[1:]

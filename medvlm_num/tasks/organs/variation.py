@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from medvlm_num.backbones.anatomy_encoder import SOFT_WINDOW_HU
+from medvlm_num.model.backbones.anatomy_encoder import SOFT_WINDOW_HU
 from medvlm_num.tasks.organs import structures as s
 from medvlm_num.tasks.organs.looks import AIR_HU, FINE_MM
 

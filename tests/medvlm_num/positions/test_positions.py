@@ -7,11 +7,11 @@ import torch
 
 from dicom_tools import InputError
 from medvlm_num.checkpoint import load_model, save_model
-from medvlm_num.generation import generate
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.generation import generate
+from medvlm_num.model.prompt import Prompt
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.positions import POSITIONS, FreezePositions, Layout, Shape, edge_weights
 from medvlm_num.positions.compressed import compress
-from medvlm_num.prompt import Prompt
 from medvlm_num.settings import Settings
 
 IMAGES = np.random.default_rng(0).uniform(-1, 1, (3, 4, 24, 24)).astype(np.float32)

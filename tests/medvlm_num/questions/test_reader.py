@@ -3,7 +3,7 @@ import torch
 
 from dicom_tools import InputError
 from medvlm_num.questions import Intent, QuestionReader, Wording, Wordings
-from medvlm_num.questions.training import Case, fit_cutoff, train
+from medvlm_num.questions.training import LabelledQuestion, fit_cutoff, train
 
 TAUGHT = {
     "liver volume": {"liver", "volume"},
@@ -71,9 +71,9 @@ def test_padding_changes_nothing(reader):
 def test_the_cutoff_declines_a_wrong_answer_and_is_saved_in_half_precision(reader):
     fitted, loaded = QuestionReader().eval(), QuestionReader().eval()
     fitted.load_state_dict(reader.state_dict())
-    fit_cutoff(fitted, [Case("liver volume", ["liver"], ["volume"])])
+    fit_cutoff(fitted, [LabelledQuestion("liver volume", ["liver"], ["volume"])])
     assert fitted.read("liver volume")
-    fit_cutoff(fitted, [Case("liver volume", [], [])])
+    fit_cutoff(fitted, [LabelledQuestion("liver volume", [], [])])
     state = fitted.half().state_dict()
     loaded.load_state_dict(state)
     assert loaded.read("liver volume") is None and loaded.guess("liver volume")[0] == reader.read("liver volume")

@@ -8,8 +8,8 @@ from peft import LoraConfig, get_peft_model
 
 from dicom_tools import InputError
 from medvlm_num import apply_modix
-from medvlm_num.generation import generate
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.generation import generate
+from medvlm_num.model.prompt import Prompt
 from tests.medvlm_num import tiny_vlms as tiny
 from tests.medvlm_num.rned.causal import EXAMPLES, KINDS, language_model, loss, train, wrapped
 

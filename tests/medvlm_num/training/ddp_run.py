@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from medvlm_num.lora import add_lora
+from medvlm_num.model.lora import add_lora
 from medvlm_num.training.distributed import join_processes
 from medvlm_num.training.engine import LossInferer, NumberTrainer
 from tests.medvlm_num import tiny_vlms as tiny

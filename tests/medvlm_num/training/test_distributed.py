@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from dicom_tools import InputError
-from medvlm_num.generation import generate
+from medvlm_num.model.generation import generate
 from medvlm_num.training.distributed import join_processes
 from tests.medvlm_num import tiny_vlms as tiny
 from tests.medvlm_num.training.ddp_run import outcome, torchrun, trainer

@@ -11,7 +11,7 @@ import torch
 from dicom_tools import read_volume
 from medvlm_num import Measurer
 from medvlm_num.checkpoint import read_weights
-from medvlm_num.codecs import CODECS
+from medvlm_num.model.codecs import CODECS
 from medvlm_num.records import Record, write_records
 from tests.bundle_runs import BUNDLE, monai_bundle
 from tests.medvlm_num import tiny_vlms as tiny
@@ -45,7 +45,7 @@ def train(records, *overlays, **options):
 def test_an_overlay_chooses_each_rival_codec(records, tmp_path, name):
     assert train(records, f"codecs/{name}", output_dir=tmp_path, epoch_length=1) == 0
     trained = Measurer(tmp_path, device="cpu")
-    assert type(trained.model.codec) is CODECS[name] and trained.model.settings.modix.reference_mm == 2.5
+    assert type(trained.model.codec).__name__ == CODECS[name][1] and trained.model.settings.modix.reference_mm == 2.5
     assert trained.measure(read_volume(records / "val.nii"), voxel=(20, 20, 10)).status == "declined"
 
 

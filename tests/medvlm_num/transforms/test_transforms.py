@@ -7,8 +7,8 @@ from monai.data import decollate_batch, list_data_collate
 from dicom_tools import InputError, read_volume
 from dicom_tools.ct_writer import write_ct_series
 from medvlm_num.checkpoint import save_model
-from medvlm_num.generation import generate
-from medvlm_num.model import NumberVLM
+from medvlm_num.model.generation import generate
+from medvlm_num.model.vlm import NumberVLM
 from medvlm_num.settings import Settings
 from medvlm_num.tasks.lesions.judging import trace_points
 from medvlm_num.tasks.lesions.looks import Marks

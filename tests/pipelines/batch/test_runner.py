@@ -13,7 +13,7 @@ import pytest
 from pydicom import dcmread
 
 from dicom_tools import InputError
-from pipelines.batch import Settings, run_batch
+from pipelines.batch import SiteSettings, run_batch
 from pipelines.results import ResultFolder, read_results
 from tests.pipelines.stand_in import BALL_LPS, StandInModel, ball_volume, read_rows, write_study, write_worklist
 
@@ -94,7 +94,7 @@ def test_a_hung_decoder_costs_its_study_alone(site):
     site.add("fine")
     site.run()
     write_study(site.root, "HANG")
-    site.run(settings=Settings(study_timeout_s=1))
+    site.run(settings=SiteSettings(study_timeout_s=1))
     assert site.studies["fine"]["status"] == "measured"
     assert "stopped after 1 s" in site.studies["HANG"]["reason"]
 
@@ -104,14 +104,14 @@ def test_a_change_redoes_just_what_it_affects(site):
     write_study(site.root, "c")
     site.run()
     first, reports = site.rows, sorted(site.out.glob("dicom/*/*"))
-    assert site.run(settings=Settings(study_timeout_s=99)).up_to_date == 3
+    assert site.run(settings=SiteSettings(study_timeout_s=99)).up_to_date == 3
     assert (site.measured, site.rows) == ([], first)
 
     reports[0].unlink()
     site.run()
     assert len(site.measured) == 1 and sorted(site.out.glob("dicom/*/*")) == reports
 
-    settings = Settings(questions=["How wide is the body?"])
+    settings = SiteSettings(questions=["How wide is the body?"])
     site.run(settings=settings)
     assert site.measured == ["c"]
     site.worklist.write_text(site.worklist.read_text().replace("ball", "lump", 1))

@@ -4,7 +4,7 @@ import pytest
 
 from dicom_tools import InputError
 from medvlm_num.study import Request
-from pipelines.batch import Settings, make_plan, read_settings
+from pipelines.batch import SiteSettings, make_plan, read_settings
 from pipelines.batch.worklist import read_worklist
 from tests.pipelines.stand_in import write_study
 
@@ -50,7 +50,7 @@ def test_the_samples_are_valid():
     lines = read_worklist(SAMPLES / "worklist.csv")
     assert lines[1].requests == (Request(image=81, pixel=(373, 309), series="2", label="middle nodule"),)
     assert lines[2].requests[0].question and lines[3].requests[0].report.startswith("A 21 x 16 mm")
-    assert read_settings(SAMPLES / "site.toml") == Settings()
+    assert read_settings(SAMPLES / "site.toml") == SiteSettings()
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.response import Lesion, assess_response, fleischner_mean_mm
+from pipelines.response import DatedLesion, assess_response, fleischner_mean_mm
 
 
 def visits(**sizes):
     """Names that start with "node" are nodes, and their sizes are short axes."""
     return assess_response(
-        Lesion("p", f"2024-01-{day:02}", name, name.startswith("node"), *((99, mm) if "node" in name else (mm, None)))
+        DatedLesion(
+            "p", f"2024-01-{day:02}", name, name.startswith("node"), *((99, mm) if "node" in name else (mm, None))
+        )
         for name, series in sizes.items()
         for day, mm in enumerate(series, 1)
         if mm != "no row"
@@ -71,7 +73,7 @@ def test_fleischner_mean_rounds_once():
 def course(*rows, **rules):
     """Each row is a month and day of 2024, a name, a size, and further attributes."""
     lesions = (
-        Lesion("p", f"2024-{day}", name, long_mm=mm, **(more[0] if more else {})) for day, name, mm, *more in rows
+        DatedLesion("p", f"2024-{day}", name, long_mm=mm, **(more[0] if more else {})) for day, name, mm, *more in rows
     )
     return assess_response(lesions, **rules)
 

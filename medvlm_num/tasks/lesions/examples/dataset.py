@@ -11,12 +11,12 @@ from typing import TypeVar
 import numpy as np
 
 from dicom_tools import InputError, Volume
-from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder
-from medvlm_num.backbones.lesion_encoder import Look
+from medvlm_num.model.backbones.anatomy_encoder import AnatomyEncoder
+from medvlm_num.model.backbones.lesion_encoder import Look
 from medvlm_num.records import Record
 from medvlm_num.tasks.lesions.examples import grafts
 from medvlm_num.tasks.lesions.examples.places import Place, Places, likely_extent, organs_in
-from medvlm_num.tasks.lesions.examples.scenes import Pasted, Real, Region, Rng, Scene
+from medvlm_num.tasks.lesions.examples.scenes import CroppedMask, Pasted, Real, Rng, Scene
 from medvlm_num.tasks.lesions.examples.showing import show
 from medvlm_num.tasks.lesions.examples.synthesis import Solids, draw_scene
 from medvlm_num.tasks.measuring.examples.appearance import log_uniform
@@ -52,7 +52,7 @@ class LesionExamples:
 
     def __init__(self, records: Sequence[Record], anatomy: AnatomyEncoder | None = None) -> None:
         scans: dict[tuple[str, str | None], Volume] = {}
-        marked: dict[Volume, list[Region]] = {}
+        marked: dict[Volume, list[CroppedMask]] = {}
         groups: dict[str, list[list[Real]]] = defaultdict(list)
         organs = []
         for record in records:
@@ -65,7 +65,7 @@ class LesionExamples:
                 continue
             is_crop = scan.field_mm < CROP_MM
             mask = record.read_mask(scan) if record.mask else None
-            region = Region(scan, mask.hu) if mask and mask.hu.any() else None
+            region = CroppedMask(scan, mask.hu) if mask and mask.hu.any() else None
             if record.kind == "scan" or (record.kind == "lesion" and scan.shape[2] == 1 and not is_crop):
                 marked.setdefault(scan, []).extend([region] if region else [])
             if record.kind == "structure" and region and record.name != "body":
@@ -194,11 +194,11 @@ class LesionExamples:
         return Scene(place.scan, centre, width_mm, range(k - reach, k + reach + 1), point_lps=place.point_lps)
 
 
-def _thickened(lesion: Outlined, number: int) -> list[Region]:
+def _thickened(lesion: Outlined, number: int) -> list[CroppedMask]:
     scan = lesion.scan
     factors = [f for f in (2, 3, 5) if f * scan.spacing_mm[2] <= THICKEST_MM and f < scan.shape[2]]
     thick = (lesion.thickened(factor, number % factor) for factor in factors)
-    return [Region(each.scan, each.mask.hu) for each in thick if each.filled]
+    return [CroppedMask(each.scan, each.mask.hu) for each in thick if each.filled]
 
 
 def _weights(group: Sequence[Sequence[Real]]) -> np.ndarray:

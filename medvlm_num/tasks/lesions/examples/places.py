@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from dicom_tools import Volume
-from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder
-from medvlm_num.tasks.lesions.examples.scenes import Region, Rng
+from medvlm_num.model.backbones.anatomy_encoder import AnatomyEncoder
+from medvlm_num.tasks.lesions.examples.scenes import CroppedMask, Rng
 from medvlm_num.tasks.organs import map_anatomy
 from medvlm_num.tasks.organs import structures as s
 from medvlm_num.views import View
@@ -41,7 +41,7 @@ class Place:
     scan: Volume
     point_lps: np.ndarray
     depth_mm: float = 0.0
-    organ: Region | None = None
+    organ: CroppedMask | None = None
 
 
 class Places:
@@ -52,14 +52,16 @@ class Places:
         organs: Named structures in those scans.
     """
 
-    def __init__(self, scans: Sequence[tuple[Volume, Sequence[Region]]], organs: Sequence[tuple[str, Region]]) -> None:
+    def __init__(
+        self, scans: Sequence[tuple[Volume, Sequence[CroppedMask]]], organs: Sequence[tuple[str, CroppedMask]]
+    ) -> None:
         self._lesions = dict(scans)
         self.pools = {
             "deep": [scan for scan, _ in scans if scan.shape[2] > 1],
             "slice": [scan for scan, _ in scans if scan.shape[2] == 1],
         }
         self.pools["full"] = [scan for scan, _ in scans if scan.slice(0).min() < -500]
-        self.organs: dict[str, list[Region]] = defaultdict(list)
+        self.organs: dict[str, list[CroppedMask]] = defaultdict(list)
         for name, region in organs:
             self.organs[name].append(region)
 
@@ -107,11 +109,11 @@ class Places:
         return not any(region.sample(view).any() for region in self._lesions.get(scan, ()))
 
 
-def organs_in(scan: Volume, encoder: AnatomyEncoder) -> list[tuple[str, Region]]:
+def organs_in(scan: Volume, encoder: AnatomyEncoder) -> list[tuple[str, CroppedMask]]:
     """Return the organs that an encoder finds in a scan. Labels cover a few slices, and a lesion needs them all."""
     anatomy = map_anatomy(encoder, scan)
     masks = ((name, outline.mask(scan)) for name in _SURVEYED if (outline := anatomy.outline(name)))
-    return [(name, Region(scan, mask)) for name, mask in masks if mask.any()]
+    return [(name, CroppedMask(scan, mask)) for name, mask in masks if mask.any()]
 
 
 def likely_extent(place: Place) -> tuple[np.ndarray, float]:

@@ -17,7 +17,7 @@ Rng = np.random.Generator
 Rendered = tuple[np.ndarray, np.ndarray]  # HU and mask, each [slices, y, x].
 
 
-class Region:
+class CroppedMask:
     """A mask on an axial scan, cut to its box."""
 
     def __init__(self, scan: Volume, mask: np.ndarray) -> None:
@@ -84,11 +84,11 @@ class Scene:
 class Real(Scene):
     """A real lesion or vessel in its own scan. `sizes_mm` has its long and its short axis, as far as they are given."""
 
-    region: Region
+    region: CroppedMask
     sizes_mm: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, region: Region, record: Record | None = None) -> Real:
+    def of(cls, region: CroppedMask, record: Record | None = None) -> Real:
         """Make the scene of a record's region, or without a record of a vessel's."""
         scene = cls(region.scan, region.centre_lps, region.width_mm, region.ks, "vessel", region=region)
         if not record:

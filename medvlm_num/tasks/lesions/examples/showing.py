@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from medvlm_num.backbones.lesion_encoder import Look
+from medvlm_num.model.backbones.lesion_encoder import Look
 from medvlm_num.tasks.lesions import looks
 from medvlm_num.tasks.lesions.examples.scenes import Real, Rendered, Rng, Scene, cropped
 from medvlm_num.tasks.lesions.looks import SIZE, Marks

@@ -10,7 +10,7 @@ from scipy import ndimage
 from dicom_tools import Volume
 from dicom_tools.mask_geometry import measure_mask
 from dicom_tools.volume import RAS_TO_LPS
-from medvlm_num.tasks.lesions.examples.scenes import Real, Region, Rng, Scene
+from medvlm_num.tasks.lesions.examples.scenes import CroppedMask, Real, Rng, Scene
 from medvlm_num.tasks.lesions.examples.showing import Scanner, click_in
 from medvlm_num.views import UNITS, View
 
@@ -33,7 +33,7 @@ class Staged:
     words: str = ""
     sizes_mm: tuple[float, ...] = ()
     box_lps: np.ndarray | None = None
-    region: Region | None = None
+    region: CroppedMask | None = None
 
 
 def as_it_is(scene: Scene, point_lps: np.ndarray) -> Staged:
@@ -70,10 +70,10 @@ def stage(rng: Rng, scene: Scene) -> Staged | None:
         parts = ndimage.label(inside & (np.arange(inside.shape[2]) == voxel[2]))[0]
         inside = parts == (parts[tuple(np.rint(voxel).astype(int).clip(0, size - 1))] or -1)
     known = [zoom * mm for mm in scene.sizes_mm] if isinstance(scene, Real) else []
-    return _with_truth(staged, Region(made, inside), tuple(known)) if inside.any() else None
+    return _with_truth(staged, CroppedMask(made, inside), tuple(known)) if inside.any() else None
 
 
-def _with_truth(staged: Staged, region: Region, known_mm: tuple[float, ...]) -> Staged:
+def _with_truth(staged: Staged, region: CroppedMask, known_mm: tuple[float, ...]) -> Staged:
     """Measure the region. Sizes that a reader gave, or that a finer mask gave, outrank its own."""
     drawn = measure_mask(region.mask.hu, region.mask.affine)
     sizes_mm = (*known_mm, *(drawn.long_mm, drawn.short_mm, drawn.area_mm2**0.5)[len(known_mm) :])

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from medvlm_num.tasks.lesions.examples.places import Place
-from medvlm_num.tasks.lesions.examples.scenes import Region, Rendered, Rng, Scene
+from medvlm_num.tasks.lesions.examples.scenes import CroppedMask, Rendered, Rng, Scene
 from medvlm_num.tasks.measuring.examples.appearance import blurred, log_uniform, noise, random_warp
 from medvlm_num.views import View
 
@@ -30,7 +30,7 @@ def _field(rng: Rng, sigma: float) -> np.ndarray:
 class Solids:
     """Shapes [z, y, x, 3]: the depth below the surface in radii, and a coarse and a fine texture."""
 
-    def __init__(self, real: Sequence[Region]) -> None:
+    def __init__(self, real: Sequence[CroppedMask]) -> None:
         rng = np.random.default_rng(0)
         self._coarse, self._fine = ([_field(rng, sigma) for _ in range(12)] for sigma in (2.6, 1.0))
         self._ball = 1 - np.linalg.norm(_POINTS, axis=-1)
@@ -57,7 +57,7 @@ class Solids:
         return np.stack([depth, *textures], -1)
 
 
-def _depth_of(region: Region) -> np.ndarray:
+def _depth_of(region: CroppedMask) -> np.ndarray:
     half = np.array(region.mask.shape) / 2
     voxels = np.moveaxis(_POINTS[..., ::-1] * half + half - 0.5, -1, 0)
     inside = ndimage.map_coordinates(region.mask.hu, voxels, np.float32, order=1, mode="grid-constant") > 0.5
@@ -138,7 +138,7 @@ class Drawn(Scene):
 
     body: Painted
     neighbours: tuple[Painted, ...]
-    within: Region | str
+    within: CroppedMask | str
     seed: int
 
     def render(self, view: View) -> Rendered:
@@ -154,7 +154,7 @@ class Drawn(Scene):
         return self.body.paint(hu, view, grain, room)
 
     def _room(self, hu: np.ndarray, view: View, pixel_mm: float) -> np.ndarray | float:
-        if isinstance(self.within, Region):
+        if isinstance(self.within, CroppedMask):
             return np.clip(1.3 * blurred(self.within.sample(view), max(1 / pixel_mm, 0.5)), 0, 1)
         if not self.within:
             return 1.0

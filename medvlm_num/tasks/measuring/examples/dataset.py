@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 from dicom_tools import InputError, Volume
 from medvlm_num.bundles import bundle_path
 from medvlm_num.checkpoint import load_model
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.prompt import Prompt
 from medvlm_num.records import Record
 from medvlm_num.settings import Settings
 from medvlm_num.tasks.measuring import form
@@ -26,7 +26,7 @@ from medvlm_num.tasks.measuring.examples.structures import StructureExamples
 from medvlm_num.tasks.measuring.examples.targets import Outlined
 from medvlm_num.tasks.measuring.measurer import BUNDLED
 from medvlm_num.tasks.measuring.verdict import MAX_SLICE_MM
-from medvlm_num.tasks.organs import AnatomyExamples
+from medvlm_num.tasks.organs.examples import AnatomyExamples
 from medvlm_num.text import split_numbers
 from medvlm_num.validation import validated
 

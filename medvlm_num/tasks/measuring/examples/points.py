@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from dicom_tools import Volume
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.prompt import Prompt
 from medvlm_num.settings import ViewSettings
 from medvlm_num.tasks.measuring import form
 from medvlm_num.tasks.measuring.examples.appearance import (

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from dicom_tools import Volume
-from medvlm_num.prompt import Prompt
+from medvlm_num.model.prompt import Prompt
 from medvlm_num.settings import ViewSettings
 from medvlm_num.tasks.measuring import form
 from medvlm_num.tasks.measuring.examples.appearance import furnished, log_uniform, random_warp, rescanned

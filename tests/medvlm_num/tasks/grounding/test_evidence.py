@@ -4,7 +4,7 @@ import pytest
 
 from medvlm_num.tasks.grounding import TASKS, iou
 from medvlm_num.tasks.grounding.evidence import gather, gather_either_way
-from medvlm_num.tasks.grounding.wording import Request
+from medvlm_num.tasks.grounding.wording import Understood
 
 
 def guess(pictures, request):
@@ -24,7 +24,7 @@ def test_the_line_that_two_views_share_crosses_the_truth(made):
 
 def test_the_pictures_settle_which_is_the_piece(made):
     questions = made["concept"][:6]
-    misread = [gather_either_way(q.pictures, Request("cutout", 1 - q.image, q.image))[0] for q in questions]
+    misread = [gather_either_way(q.pictures, Understood("cutout", 1 - q.image, q.image))[0] for q in questions]
     assert sum(found.image == q.image for found, q in zip(misread, questions, strict=True)) >= 4
     assert all(gather_either_way(q.pictures, q.request)[0].image == q.image for q in questions)
 
@@ -34,5 +34,5 @@ def test_a_hard_edged_paste_is_found_exactly(shift):
     plain = cv2.GaussianBlur(np.random.default_rng(0).integers(0, 256, (336, 336), np.uint8), (0, 0), 1.5)
     edited = plain.copy()
     edited[100:140, 60:130] = plain[200:240, 200:270]
-    found = guess([plain, np.roll(edited, shift, 1)], Request("difference", 1))
+    found = guess([plain, np.roll(edited, shift, 1)], Understood("difference", 1))
     assert found.tolist() == [60 + shift, 100, 130 + shift, 140]

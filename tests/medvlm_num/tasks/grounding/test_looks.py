@@ -6,17 +6,17 @@ from hypothesis import strategies as st
 from medvlm_num.settings import Settings
 from medvlm_num.tasks.grounding.evidence import Evidence
 from medvlm_num.tasks.grounding.examples import GroundingExamples
-from medvlm_num.tasks.grounding.looks import CLOSE_PX, Look
+from medvlm_num.tasks.grounding.looks import CLOSE_PX, SearchField
 from medvlm_num.tasks.grounding.pictures import box_of
 from medvlm_num.tasks.grounding.whole import whole_prompt
-from medvlm_num.tasks.grounding.wording import Request
+from medvlm_num.tasks.grounding.wording import Understood
 
 
 @given(st.integers(0, 200), st.integers(0, 30), st.integers(4, 56), st.integers(4, 13))
 def test_a_box_is_where_the_look_shows_it(x, y, width, height):
     box, layers = np.array([x, y, x + width, y + height], float), np.zeros((43, 256), np.uint8)
     layers[y : y + height, x : x + width] = 255
-    look = Look.close(Evidence(Request("view", 1), 1, layers, np.ones(4)), box)
+    look = SearchField.close(Evidence(Understood("view", 1), 1, layers, np.ones(4)), box)
     assert box_of(look.crop(layers) >> 7) == pytest.approx(look.to_look(box), abs=1.01)
     assert look.to_working(look.to_look(box)) == pytest.approx(box)
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from medvlm_num.backbones.lesion_encoder import WINDOWS, LesionEncoder, Look
+from medvlm_num.model.backbones.lesion_encoder import WINDOWS, LesionEncoder, Look
 from medvlm_num.records import Record
 from medvlm_num.tasks.lesions.examples import LesionExamples
 from medvlm_num.tasks.lesions.examples.staging import stage

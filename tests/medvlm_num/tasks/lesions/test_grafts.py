@@ -6,7 +6,7 @@ import pytest
 from dicom_tools import Volume
 from medvlm_num.tasks.lesions.examples import grafts
 from medvlm_num.tasks.lesions.examples.places import Place
-from medvlm_num.tasks.lesions.examples.scenes import Real, Region
+from medvlm_num.tasks.lesions.examples.scenes import CroppedMask, Real
 from medvlm_num.views import View
 
 SIDE, RADIUS_MM = 300, 10
@@ -20,7 +20,7 @@ def scan_of(hu, slices=1):
 def source():
     """A disc of 40 HU in an organ of 100."""
     disc = np.hypot(*(np.indices((SIDE, SIDE)) - 120)) < RADIUS_MM
-    return Real.of(Region(scan_of(np.where(disc, 40, 100)), disc[..., None]))
+    return Real.of(CroppedMask(scan_of(np.where(disc, 40, 100)), disc[..., None]))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -42,5 +42,5 @@ def test_a_graft_goes_where_the_surroundings_are_like_its_own_and_never_where_it
     hu[150:] = 110
     place = grafts.place_for(rng, source, scan_of(hu), np.eye(2))
     assert place.scan.to_voxel(place.point_lps)[0] > 150 + RADIUS_MM
-    faint = Real.of(Region(scan_of(np.full((SIDE, SIDE), 100)), source.scan.hu < 50))
+    faint = Real.of(CroppedMask(scan_of(np.full((SIDE, SIDE), 100)), source.scan.hu < 50))
     assert grafts.grafted(rng, faint, place, np.eye(2)) is None

@@ -8,7 +8,7 @@ import pytest
 
 from dicom_tools import Volume
 from medvlm_num import Measurer
-from medvlm_num.prompt import Reply
+from medvlm_num.model.prompt import Reply
 from medvlm_num.records import Record
 from medvlm_num.tasks.measuring import conversation
 from tests.medvlm_num import tiny_vlms as tiny

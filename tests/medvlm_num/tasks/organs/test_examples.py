@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from dicom_tools import InputError
-from medvlm_num.backbones.anatomy_encoder import AnatomyEncoder
+from medvlm_num.model.backbones.anatomy_encoder import AnatomyEncoder
 from medvlm_num.records import Record
-from medvlm_num.tasks.organs import AnatomyExamples, variation
+from medvlm_num.tasks.organs import variation
+from medvlm_num.tasks.organs.examples import AnatomyExamples
 from pipelines.phantoms import make_phantom, phantom_masks
 
 NAMES = ("liver", "spleen", "descending aorta", "body")

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dicom_tools import Volume
-from medvlm_num.backbones.anatomy_encoder import FEATURES, AnatomyEncoder
+from medvlm_num.model.backbones.anatomy_encoder import FEATURES, AnatomyEncoder
 from medvlm_num.tasks.organs import SEEN, anatomy_at, map_anatomy
 from tests.medvlm_num.tasks.organs.test_geometry import ellipsoid, scene, tube
 

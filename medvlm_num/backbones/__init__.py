@@ -1,6 +1,0 @@
-"""Backbones: a vision encoder, a projector and a RoPE decoder behind one interface."""
-
-from medvlm_num.backbones.base import Backbone, Embedded
-from medvlm_num.backbones.registry import make_backbone
-
-__all__ = ["Backbone", "Embedded", "make_backbone"]
