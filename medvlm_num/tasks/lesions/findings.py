@@ -31,7 +31,8 @@ def factor_name(name: str, site: str) -> str:
 def unchecked(judged: Judged, calibration: Mapping[str, float]) -> Finding:
     """Return the numbers whatever the thing is, and however far they can be trusted."""
     point, chance = as_point(judged.traced.trace.marks.point), judged.lesion_chance
-    kind = VESSEL if judged.chances[VESSEL] > chance else LESION
+    may_be_vessel = judged.anatomy_name in _NAMED_VESSELS or not judged.traced.trace.last[0].has_ends
+    kind = VESSEL if may_be_vessel and judged.chances[VESSEL] > chance else LESION
     site = max(SITES, key=judged.chances.__getitem__)
     if kind == VESSEL:
         site = judged.anatomy_name if judged.anatomy_name in _NAMED_VESSELS else ""

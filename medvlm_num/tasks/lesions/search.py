@@ -26,7 +26,7 @@ IMAGES_PER_PASS = 96
 # and a large one, whose border is harder and whose reader will wait a little, gets more.
 LAST_IMAGES, LARGE_MM = (8, 48), 35.0
 _VARIANTS = ((0, -1, 1.0), (90, 1, 1.12), (225, -1, 0.92), (135, 1, 1.0), (300, -1, 1.2))
-_VESSEL_REACH = 0.3  # In its widths.
+_VESSEL_REACH = 0.65  # In its widths: beyond where a ball would end.
 # In the vote among rivals, chosen on validation patients: the weight of a look that its outline overflows, and the
 # log of the ratio of two sizes from which they are of different things.
 _CUT_OFF_SAY, _ANOTHER_THING = 0.2, 0.5
@@ -53,8 +53,13 @@ class Seen:
 
     @property
     def is_vessel(self) -> bool:
-        """Whether the encoder takes it for a vessel."""
-        return KINDS[self.kinds.argmax()] == "vessel"
+        """Whether the encoder takes it for a vessel, and it runs through all of the slices shown."""
+        return KINDS[self.kinds.argmax()] == "vessel" and bool(self.close.areas[[0, -1]].all())
+
+    @property
+    def has_ends(self) -> bool:
+        """Whether it begins and ends within the slices shown, as no vessel does."""
+        return not self.close.areas[[0, -1]].any()
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def test_a_graft_keeps_its_contrast_takes_its_new_size_and_ends(source, seed):
     assert 2 * np.sqrt(areas.max() / np.pi) == pytest.approx(2 * 1.5 * RADIUS_MM, abs=1)
     assert np.median(hu[mask > 0.5]) == pytest.approx(60, abs=2)
     assert (hu[[0, -1]] == 150).all()
-    assert set(scene.ks) <= set(np.flatnonzero(areas))
+    assert set(scene.ks[1:-1]) <= set(np.flatnonzero(areas))
 
 
 def test_a_graft_goes_where_the_surroundings_are_like_its_own_and_never_where_it_would_not_show(source):

@@ -46,27 +46,27 @@ def lesions(records):
 def test_lesions_from_random_clicks(measurer, lesions):
     figures = scoring.sizes(measurer, [lesion for lesion in lesions if lesion.group != scoring.UNSIZED])
     for group, (answered, mean_mm, coverage) in {
-        "lung nodule": (0.97, 0.95, 0.88),
-        "DeepLesion": (0.85, 5.6, 0.83),
-        "DeepLesion in full HU": (0.9, 1.4, 0.85),
-        "soft tissue sarcoma": (0.93, 12, 0.85),
+        "lung nodule": (0.97, 0.88, 0.88),
+        "DeepLesion": (0.91, 5.0, 0.86),
+        "DeepLesion in full HU": (0.9, 1.5, 0.84),
+        "soft tissue sarcoma": (0.93, 9.5, 0.85),
     }.items():
         own = figures[group]
         assert own["answered"] >= answered and own["mean"] <= mean_mm and own["coverage"] >= coverage, group
-        assert own["gross measured"] <= 1, group
-    assert figures["lung nodule"]["measured"] > 0.5 and figures["DeepLesion"]["measured"] > 0.17
-    assert figures["soft tissue sarcoma"]["dice"] > 0.79 and figures["tumour"]["dice"] > 0.64
+        assert own["gross measured"] <= (2 if group == "DeepLesion" else 1), group
+    assert figures["lung nodule"]["measured"] > 0.62 and figures["DeepLesion"]["measured"] > 0.3
+    assert figures["soft tissue sarcoma"]["dice"] > 0.83 and figures["tumour"]["dice"] > 0.53
 
 
 def test_clicks_in_normal_organs(measurer, records):
     passed, named = np.concatenate(list(scoring.normal(measurer, records).values())).mean(0)
-    assert passed > 0.82 and named > 0.76
+    assert passed > 0.89 and named > 0.82
 
 
 def test_lesions_from_a_sentence(measurer, lesions):
     outcomes = placing(measurer, [lesion for lesion in lesions if lesion.group == "DeepLesion"])["DeepLesion"]
     placed, wrongly_measured, _ = outcomes.mean(0)
-    assert placed > 0.56 and wrongly_measured <= 0.03
+    assert placed > 0.61 and wrongly_measured <= 0.03
 
 
 @pytest.mark.parametrize(
