@@ -33,7 +33,7 @@ def test_settings_and_weights_come_back_and_both_change_the_hash(saved):
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({"format": 3}, "upgrade"), ({"modix": {"alfa": 1}}, "unknown setting 'alfa'"), ({"backbone": {}}, "do not fit")],
+    [({"format": 3}, "upgrade"), ({"modix": {"alfa": 1}}, "no setting named 'alfa'"), ({"backbone": {}}, "do not fit")],
 )
 def test_settings_that_cannot_be_used_are_named(saved, changes, message):
     rewrite(saved[1], **changes)

@@ -31,7 +31,7 @@ class InProcess(Workers):
     def close(self):
         pass
 
-    def _submit(self, _deadline, function, task, _timeout_s):
+    def _submit(self, function, task, _timeout_s):
         future = Future()
         future.set_result(function(task))
         return future
