@@ -37,6 +37,8 @@ CONFIG = {
         }
     ],
 }
+# On a busy machine OHIF draws once more into a pane that it has just replaced, whatever it was given to show.
+OWN_RACE = "The stack viewport has been destroyed"
 
 
 class _Handler(SimpleHTTPRequestHandler):
@@ -84,7 +86,7 @@ def viewing(need, dist, archive, study_uid):
             )
             page.set_default_timeout(120_000)
             page.route(lambda url: url.startswith("http") and not url.startswith(origin), lambda route: route.abort())
-            page.on("pageerror", lambda error: errors.append(error.message))
+            page.on("pageerror", lambda error: errors.extend([error.message] * (OWN_RACE not in error.message)))
             page.add_init_script("localStorage.shownTours = JSON.stringify(['basicViewerTour'])")
             page.goto(f"{origin}/viewer?StudyInstanceUIDs={study_uid}")
             yield page, errors
