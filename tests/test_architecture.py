@@ -40,6 +40,7 @@ import numpy as np
 from dicom_tools import Volume
 from medvlm_num import Measurer
 Measurer().measure(Volume(np.zeros((9, 9, 1)), np.eye(4)), voxel=(4, 4, 0))
-assert not {"monai", "peft", "transformers", "medvlm_num.positions", "medvlm_num.model.codecs.digits"} & set(sys.modules)
+others = {"monai", "peft", "transformers", "medvlm_num.positions", "medvlm_num.model.codecs.digits"}
+assert not others & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
