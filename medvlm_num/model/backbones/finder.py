@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from medvlm_num.model.backbones.resnet import WIDTHS, ResNet
+from medvlm_num.model.backbones.resnet import WIDTHS, ResNet, new_conv
 
 MULTIPLE, STRIDE = 16, 4  # Of a sweep's sides, and of the cells in which it is answered.
 CHANNELS, ORGANS, CONTEXT, SIZES, CUES = 4, 14, 83, 4, 48
@@ -50,13 +50,6 @@ class FindingExample:
     counted: np.ndarray
 
 
-def _conv(inputs: int, outputs: int, kernel: int, gain: float) -> nn.Conv2d:
-    conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
-    nn.init.normal_(conv.weight, std=gain * (2 / (inputs * kernel**2)) ** 0.5)
-    nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
-    return conv
-
-
 class Finder(nn.Module):
     """A U-shaped network that judges how a place looks, and a small one that judges where it lies.
 
@@ -69,17 +62,21 @@ class Finder(nn.Module):
         # The last block holds half of the weights, and lesions are too few to need it.
         delattr(self.resnet.stages[2], "1")
         self.dropout = nn.Dropout2d(dropout)
-        self.organs = _conv(ORGANS, WIDTHS[1], 1, 0.05)
-        self.place = nn.Sequential(_conv(CONTEXT, _PLACE, 1, 2), nn.GELU(), _conv(_PLACE, _PLACE, 1, 1), nn.GELU())
-        self.placed = _conv(_PLACE, _DEEP, 1, 0.05)
+        self.organs = new_conv(ORGANS, WIDTHS[1], 1, gain=0.05)
+        self.place = nn.Sequential(
+            new_conv(CONTEXT, _PLACE, 1, gain=2), nn.GELU(), new_conv(_PLACE, _PLACE, 1, gain=1), nn.GELU()
+        )
+        self.placed = new_conv(_PLACE, _DEEP, 1, gain=0.05)
         self.scale = nn.Sequential(nn.Linear(SIZES, _DEEP), nn.GELU(), nn.Linear(_DEEP, _DEEP))
         self.early = nn.Linear(_DEEP, WIDTHS[2])
-        self.narrow = _conv(WIDTHS[3], _DEEP, 1, 0.5)
-        self.deep = nn.Sequential(_conv(_DEEP, _DEEP, 3, 1), nn.ReLU(inplace=True), _conv(_DEEP, _DEEP, 3, 0.3))
-        self.from_above = nn.ModuleList(_conv(a, b, 1, 0.5) for a, b in zip((_UP[1], _DEEP), _UP, strict=True))
-        self.from_beside = nn.ModuleList(_conv(a, b, 1, 0.25) for a, b in zip(WIDTHS[1:3], _UP, strict=True))
-        self.rising = nn.ModuleList(_conv(width, width, 3, 1) for width in _UP)
-        self.head = _conv(_UP[0], 2 + _LOOKS, 3, 0.1)
+        self.narrow = new_conv(WIDTHS[3], _DEEP, 1, gain=0.5)
+        self.deep = nn.Sequential(
+            new_conv(_DEEP, _DEEP, 3, gain=1), nn.ReLU(inplace=True), new_conv(_DEEP, _DEEP, 3, gain=0.3)
+        )
+        self.from_above = nn.ModuleList(new_conv(a, b, 1, gain=0.5) for a, b in zip((_UP[1], _DEEP), _UP, strict=True))
+        self.from_beside = nn.ModuleList(new_conv(a, b, 1, gain=0.25) for a, b in zip(WIDTHS[1:3], _UP, strict=True))
+        self.rising = nn.ModuleList(new_conv(width, width, 3, gain=1) for width in _UP)
+        self.head = new_conv(_UP[0], 2 + _LOOKS, 3, gain=0.1)
         self.cue_head = nn.Linear(CUES, _LOOKS + _PLACE)
         nn.init.zeros_(self.cue_head.weight)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

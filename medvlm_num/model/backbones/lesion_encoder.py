@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from medvlm_num.model.backbones.resnet import WIDTHS, ResNet
+from medvlm_num.model.backbones.resnet import WIDTHS, ResNet, new_conv
 from medvlm_num.sites import SITES
 
 KINDS = ("lesion", "vessel", "anatomy")
@@ -63,13 +63,6 @@ class Sight:
     quality: Tensor
 
 
-def _conv(inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, gain: float = 1.0) -> nn.Conv2d:
-    conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2)
-    nn.init.normal_(conv.weight, std=gain * (2 / (inputs * kernel**2)) ** 0.5)
-    nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
-    return conv
-
-
 def _rows(x: Tensor, index: Tensor) -> Tensor:
     """Pick images of a channels-last tensor without changing its layout."""
     return x.permute(0, 2, 3, 1).index_select(0, index).permute(0, 3, 1, 2)
@@ -109,19 +102,21 @@ class LesionEncoder(nn.Module):
         super().__init__()
         fine, middle, coarse = _UP
         self.resnet = ResNet(WINDOWS)
-        self.marks = _conv(MARKS, WIDTHS[1], 4, stride=4)
+        self.marks = new_conv(MARKS, WIDTHS[1], 4, stride=4)
         self.across = nn.ModuleList(map(_Across, (WIDTHS[2], CONTEXT, coarse, middle)))
         self.scale = nn.Sequential(nn.Linear(2, CONTEXT), nn.GELU(), nn.Linear(CONTEXT, CONTEXT))
         self.early = nn.Linear(CONTEXT, WIDTHS[2])
-        self.narrow = _conv(WIDTHS[3], CONTEXT, 1, gain=0.5)
+        self.narrow = new_conv(WIDTHS[3], CONTEXT, 1, gain=0.5)
         self.surroundings = nn.Linear(2 * CONTEXT, CONTEXT)
-        self.anchor = _conv(CONTEXT, CONTEXT, 1, gain=0.3)
-        self.deep = nn.Sequential(_conv(CONTEXT, CONTEXT), nn.ReLU(inplace=True), _conv(CONTEXT, CONTEXT, gain=0.3))
+        self.anchor = new_conv(CONTEXT, CONTEXT, 1, gain=0.3)
+        self.deep = nn.Sequential(
+            new_conv(CONTEXT, CONTEXT), nn.ReLU(inplace=True), new_conv(CONTEXT, CONTEXT, gain=0.3)
+        )
         above = middle, coarse, CONTEXT
-        self.from_above = nn.ModuleList(_conv(a, b, 1, gain=0.5) for a, b in zip(above, _UP, strict=True))
-        self.from_beside = nn.ModuleList(_conv(a, b, 1, gain=0.25) for a, b in zip(WIDTHS, _UP, strict=False))
-        self.rising = nn.ModuleList(_conv(width, width) for width in _UP)
-        self.outline_head = _conv(fine, 4, gain=0.1)
+        self.from_above = nn.ModuleList(new_conv(a, b, 1, gain=0.5) for a, b in zip(above, _UP, strict=True))
+        self.from_beside = nn.ModuleList(new_conv(a, b, 1, gain=0.25) for a, b in zip(WIDTHS, _UP, strict=False))
+        self.rising = nn.ModuleList(new_conv(width, width) for width in _UP)
+        self.outline_head = new_conv(fine, 4, gain=0.1)
         self.summary = nn.Sequential(nn.Linear(3 * CONTEXT + coarse + middle, SUMMARY), nn.GELU())
         self.kind_head, self.site_head = nn.Linear(SUMMARY, len(KINDS)), nn.Linear(SUMMARY, len(SITES))
         self.critic = nn.Sequential(nn.Linear(SUMMARY + SLICE_FEATURES + 3, SUMMARY), nn.GELU())

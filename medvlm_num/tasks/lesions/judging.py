@@ -51,7 +51,7 @@ class Traced:
         """What hints at how good the outline is, each about 1 in size."""
         whole, last, volume = self.trace.whole, self.trace.last, self.trace.whole.view.volume
         long_mm = length(whole.axes.long) * whole.view.field_mm / UNITS
-        lengths = np.log([seen.close.rough_lengths.max() * seen.close.view.field_mm for seen in last])
+        lengths = np.log([seen.close.rough_size for seen in last])
         others = [seen.close.on(whole.view) > 0 for seen in last]
         overlap = np.mean([2 * (own & whole.inside).sum() / (own.sum() + whole.inside.sum()) for own in others])
         loose, tight = (Map(whole.view, whole.logits + by).rough_lengths.max() + 1 for by in (_LOOSER, -_LOOSER))

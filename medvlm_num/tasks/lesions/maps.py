@@ -139,6 +139,11 @@ class Map:
             lengths[z] = np.sqrt(((hull[:, None] - hull) ** 2).sum(-1).max()) + 1
         return lengths
 
+    @property
+    def rough_size(self) -> float:
+        """Its longest diameter, in a unit that views of any width share."""
+        return float(self.rough_lengths.max() * self.view.field_mm)
+
     @cached_property
     def axes(self) -> Axes:
         """The axes and the area on the slice where it is longest."""

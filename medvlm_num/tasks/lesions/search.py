@@ -189,7 +189,7 @@ def _closing_in(starts: Sequence[Seen], marks: Marks) -> Generator[list[Wanted],
 
 def _likeliest(starts: Sequence[Seen], rivals: Sequence[Seen]) -> Seen:
     """Return the rival whose size is nearest to what all the looks showed. Each counts by the odds of its Dice."""
-    sizes = np.log([seen.close.rough_lengths.max() * seen.close.view.field_mm for seen in (*rivals, *starts)])
+    sizes = np.log([seen.close.rough_size for seen in (*rivals, *starts)])
     odds = [np.exp(seen.quality[0]) * (_CUT_OFF_SAY if seen.close.overflows else 1) for seen in (*rivals, *starts)]
     misses = np.abs(sizes[: len(rivals), None] - sizes).clip(max=_ANOTHER_THING)
     return rivals[int((misses @ odds).argmin())]

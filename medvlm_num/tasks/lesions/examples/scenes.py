@@ -65,7 +65,6 @@ class Scene:
     ks: range
     kind: str = "anatomy"
     site: str = ""
-    words: str = ""
     zoom: float = 1.0
     point_lps: np.ndarray | None = None
 
@@ -94,8 +93,7 @@ class Real(Scene):
         if not record:
             return scene
         sizes_mm = tuple(takewhile(bool, (record.long_mm or 0, record.short_mm or 0)))
-        words = record.words or f"{record.site} lesion"
-        return replace(scene, kind=record.kind, site=record.site, words=words, sizes_mm=sizes_mm)
+        return replace(scene, kind=record.kind, site=record.site, sizes_mm=sizes_mm)
 
     def render(self, view: View) -> Rendered:
         return view.sample(), self.region.sample(view)

@@ -30,7 +30,6 @@ class Staged:
     point_lps: np.ndarray
     kind: str
     site: str = ""
-    words: str = ""
     sizes_mm: tuple[float, ...] = ()
     box_lps: np.ndarray | None = None
     region: CroppedMask | None = None
@@ -38,7 +37,7 @@ class Staged:
 
 def as_it_is(scene: Scene, point_lps: np.ndarray) -> Staged:
     """Stage a real lesion or normal anatomy in its own scan."""
-    staged = Staged(scene.scan, point_lps, scene.kind, scene.site, scene.words)
+    staged = Staged(scene.scan, point_lps, scene.kind, scene.site)
     return _with_truth(staged, scene.region, scene.sizes_mm) if isinstance(scene, Real) else staged
 
 
@@ -62,7 +61,7 @@ def stage(rng: Rng, scene: Scene) -> Staged | None:
     affine_lps = np.diag([zoom * pixel_mm, zoom * pixel_mm, zoom * view.step_mm, 1])
     made = Volume(Scanner.draw(rng, scene, level_hu, may_crop=False)(hu, view).T, RAS_TO_LPS @ affine_lps)
     voxel = [*(view.xy_of(point) * size / UNITS - 0.5), ks_shown.index(k)]
-    staged = Staged(made, made.to_lps(voxel), scene.kind, scene.site, scene.words)
+    staged = Staged(made, made.to_lps(voxel), scene.kind, scene.site)
     if scene.kind == "anatomy":
         return staged if made.contains(staged.point_lps) else None
     inside = mask.T > 0.5

@@ -198,9 +198,9 @@ def draw_scene(rng: Rng, solids: Solids, place: Place, *, within: str, site: str
         neighbours.append(body(main.centre_lps + gap_mm * way / np.linalg.norm(way), radius_mm))
     k, half = scan.to_voxel(main.centre_lps)[2], min(main.half_depth_mm, 1.2 * width_mm) / scan.spacing_mm[2]
     ks = range(max(round(k - half + 0.4), 0), min(round(k + half - 0.4) + 1, scan.shape[2]))
-    kind, words = "vessel" if tube else "lesion", f"{site} {'hypoattenuation' if level < around else 'enhancing'} mass"
+    kind = "vessel" if tube else "lesion"
     return Drawn(
-        *(scan, main.centre_lps, width_mm, ks, kind, site, words),
+        *(scan, main.centre_lps, width_mm, ks, kind, site),
         body=main,
         neighbours=tuple(neighbours),
         within=place.organ or within,

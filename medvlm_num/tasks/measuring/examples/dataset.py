@@ -66,9 +66,8 @@ class RecordExamples(Dataset):
         self._sources: list[tuple[float, Callable[[Rng], Any]]] = []
         self.lesions: LesionExamples | None = None
         if settings.backbone["name"] == "outline":
-            self._add_outlines(records, start_from)
-            if validated(bool, train_finder, what="option train_finder"):  # A command line gives "false" as text.
-                self._add_finding(records, start_from)
+            # A command line gives "false" as text.
+            self._add_outlines(records, start_from, validated(bool, train_finder, what="option train_finder"))
         else:
             self._add_points(by_kind["lesion"] + by_kind["vessel"], by_kind["scan"])
             self._add_structures(by_kind["structure"])
@@ -89,8 +88,11 @@ class RecordExamples(Dataset):
             self._scans[key] = record.read_scan()
         return self._scans[key]
 
-    def _add_outlines(self, records: Sequence[Record], start_from: str | os.PathLike[str] | None) -> None:
-        """Add the examples of the bundled design's two encoders."""
+    def _add_outlines(
+        self, records: Sequence[Record], start_from: str | os.PathLike[str] | None, finding: bool
+    ) -> None:
+        """Add the examples of the bundled design's two encoders, and with `finding` of its finder."""
+        from medvlm_num.tasks.finding.examples import FindingExamples
         from medvlm_num.tasks.lesions.examples import LesionExamples
 
         known: Any = load_model(start_from or bundle_path(BUNDLED)).backbone
@@ -103,12 +105,7 @@ class RecordExamples(Dataset):
                 records, self.settings.backbone["anatomy"], self.seed, teacher=teacher
             )
             self._sources.append((0.45, lambda rng: slices[int(rng.integers(1 << 62))]))
-
-    def _add_finding(self, records: Sequence[Record], start_from: str | os.PathLike[str] | None) -> None:
-        from medvlm_num.tasks.finding.examples import FindingExamples
-
-        known: Any = load_model(start_from or bundle_path(BUNDLED)).backbone
-        if self.lesions and (examples := FindingExamples(records, known.anatomy)):
+        if finding and self.lesions and (examples := FindingExamples(records, known.anatomy)):
             self._sources.append((0.15, examples.draw))
 
     def _add_points(self, records: Sequence[Record], scans: Sequence[Record]) -> None:
